@@ -1,0 +1,59 @@
+# Every target sets up what it needs, given Python 3.11 or later.
+PYTHON ?= python3
+DATA ?= ../shared/data
+BIN := .venv/bin
+UV := .venv-uv/bin/uv
+PROTOC := .venv-proto/bin/python -m grpc_tools.protoc -Iexecutor_sidecar/wire=proto proto/executor.proto
+# Trust the machine's certificate store, as pip does, so that private indexes work.
+export UV_SYSTEM_CERTS := 1
+
+.PHONY: demo test lint proto e2e conformance bench soak pins
+
+demo: .venv/.core
+	$(BIN)/python examples/demo.py
+
+test: .venv/.dev
+	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/e2e
+
+lint: .venv/.dev .venv-proto/.ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	rm -rf build/proto && mkdir -p build/proto
+	$(PROTOC) $(call stubs_in,build/proto)
+	for stub in $$(cd build/proto && find . -type f); do cmp $$stub build/proto/$$stub || exit 1; done
+
+stubs_in = --python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1)
+proto: .venv-proto/.ready
+	$(PROTOC) $(call stubs_in,.)
+
+e2e: .venv/.dev
+	$(BIN)/pytest -q tests/e2e
+
+conformance: .venv/.dev
+	$(UV) pip install -q -p .venv -c constraints.txt seaborn
+	$(BIN)/python benchmarks/conformance.py $(DATA)
+
+pins: $(UV)
+	$(UV) pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 \
+		--no-header --no-annotate -o constraints.txt
+
+$(UV):
+	$(PYTHON) -m venv .venv-uv
+	.venv-uv/bin/pip install -q uv
+
+.venv/.core: pyproject.toml | $(UV)
+	$(UV) venv -q --allow-existing -p .venv-uv/bin/python .venv
+	$(UV) pip install -q -p .venv --compile-bytecode -c constraints.txt -e .
+	touch $@
+
+.venv/.dev: .venv/.core constraints.txt
+	$(UV) pip install -q -p .venv --compile-bytecode -c constraints.txt -e ".[dev]"
+	touch $@
+
+# Stubs refuse a runtime older than their generator, so this is the oldest version that pyproject.toml allows.
+.venv-proto/.ready: | $(UV)
+	$(UV) venv -q --allow-existing -p .venv-uv/bin/python .venv-proto
+	$(UV) pip install -q -p .venv-proto grpcio-tools==1.66.2
+	touch $@

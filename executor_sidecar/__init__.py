@@ -1,0 +1,1 @@
+"""The executor: runs scripts in confined processes and relays their tool calls."""

@@ -1,0 +1,64 @@
+"""The executor as a service: `python -m executor_sidecar [codemode.yaml]`."""
+
+import logging
+import os
+import signal
+import sys
+import tempfile
+import threading
+import time
+
+from executor_sidecar.server.lifetime import running
+from executor_sidecar.server.listening import ListenError, Server, accepted_keys
+from executor_sidecar.server.logs import Log
+from executor_sidecar.server.pool import CannotConfineError
+from executor_sidecar.server.zygotes import Zygote
+from executor_sidecar.wire.loading import SettingsError
+from executor_sidecar.wire.settings import ExecutorSettings
+
+_CANNOT_START = 78  # EX_CONFIG: starting it again won't help.
+
+
+def main() -> None:
+    try:
+        serve(ExecutorSettings.from_file(*sys.argv[1:2]))
+    except (SettingsError, ListenError, CannotConfineError) as error:
+        Log("ERROR")("cannot_start", logging.ERROR, reason=str(error))
+        os._exit(_CANNOT_START)
+    os._exit(0)
+
+
+def serve(settings: ExecutorSettings) -> None:
+    keys = accepted_keys(settings)
+    stopping = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stopping.set())
+    try:
+        directory = tempfile.mkdtemp(prefix="codemode-", dir=settings.work_dir)
+    except OSError as error:
+        raise SettingsError(f"work_dir: can't make a directory in it: {error}") from None
+    with running(settings, directory, Zygote(), keys) as server:
+        address = server.listen(settings)
+        server.grpc.start()
+        log, abi = server.executor.log, server.executor.pool.plan.landlock_abi
+        log("listening", address=address, tls=settings.tls_enabled, landlock_abi=abi)
+        if not abi:
+            log("single_tenant", logging.WARNING, reason="without Landlock, scripts can read this container's files")
+        while not stopping.wait(0.2):
+            pass
+        _drain(server)
+
+
+def _drain(server: Server) -> None:
+    """Refuse new runs as retryable, and wait for those under way."""
+    admission = server.executor.admission
+    admission.draining = True
+    server.health.enter_graceful_shutdown()
+    server.executor.log("draining", running=admission.load().running)
+    while admission.load().running:
+        time.sleep(0.02)
+    server.grpc.stop(grace=0.25).wait()  # Lets the last results leave.
+
+
+if __name__ == "__main__":
+    main()

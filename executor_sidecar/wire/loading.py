@@ -1,0 +1,164 @@
+"""Where settings come from: arguments, the environment, .env, codemode.yaml, defaults, in that order."""
+
+import json
+import os
+from collections.abc import Collection, Iterable, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self
+
+from dotenv import dotenv_values
+from pydantic import AfterValidator, BeforeValidator, PrivateAttr, ValidationError
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
+
+DEFAULT_FILE = "codemode.yaml"
+SECTIONS = ("client", "executor", "docker", "mcpServers")
+
+
+class SettingsError(ValueError):
+    """Settings can't be loaded; the message names the place and the cause."""
+
+
+def _as_list(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    return json.loads(value) if value.startswith("[") else [*filter(None, map(str.strip, value.split(",")))]
+
+
+# In a variable, a list is JSON or separated by commas.
+Names = Annotated[list[str], NoDecode, BeforeValidator(_as_list)]
+# In a file, a path is relative to that file. The names of such settings end in _file or _dir.
+Location = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+
+class Settings(BaseSettings):
+    """The base of every group of settings."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="CODEMODE_",
+        env_ignore_empty=True,
+        coerce_numbers_to_str=True,
+        hide_input_in_errors=True,
+        allow_inf_nan=False,
+        defer_build=True,
+    )
+    error_type: ClassVar[type[Exception]] = SettingsError
+    _config_file: Path = PrivateAttr()
+
+    def __init__(self, *, _path: str | os.PathLike[str] | None = None, **arguments: Any) -> None:
+        path = Path(_path or DEFAULT_FILE).absolute()
+        cls = type(self)
+        try:
+            _refuse_unknown(arguments, cls.model_fields, cls.__name__)
+            sources = {
+                str(path): cls._from_yaml(path) if _path or path.exists() else {},
+                str(path.with_name(".env")): cls._from_dotenv(path.with_name(".env")),
+                "the environment": EnvSettingsSource(cls)(),
+                cls.__name__: arguments,
+            }
+            values = {name: value for source in sources.values() for name, value in source.items()}
+            try:
+                super().__init__(**values)
+            except ValidationError as error:
+                raise SettingsError(_explain(error, sources)) from None
+        except SettingsError as error:
+            raise cls.error_type(str(error)) from None
+        self._config_file = path
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str] | None = None, **arguments: Any) -> Self:
+        """Read this file, and the .env beside it, in place of ./codemode.yaml and ./.env."""
+        return cls(_path=path, **arguments)
+
+    @property
+    def config_file(self) -> Path:
+        """The codemode.yaml that was read, or that would have been if it existed."""
+        return self._config_file
+
+    @classmethod
+    def sections(cls) -> Mapping[str | None, Collection[str]]:
+        """The keys that this class reads from each section of the file; None is the top level."""
+        raise NotImplementedError
+
+    @classmethod
+    def _from_yaml(cls, path: Path) -> dict[str, Any]:
+        document = read_yaml(path)
+        sections = cls.sections()
+        homes = {key: section for section, keys in sections.items() for key in keys}
+        values: dict[str, Any] = {}
+        for section, keys in sections.items():
+            block = document if section is None else document.get(section) or {}
+            if not isinstance(block, dict):
+                raise SettingsError(f"{path}: '{section}' must hold 'key: value' lines")
+            for key in block:
+                if homes.get(key, section) != section:
+                    home = f"under '{homes[key]}:'" if homes[key] else "at the top level"
+                    raise SettingsError(f"{path}: '{key}' belongs {home}")
+            _refuse_unknown(block, [*homes, *(SECTIONS if section is None else ())], str(path))
+            values |= {key: block[key] for key in keys if block.get(key) is not None}
+        return _anchor(values, path.parent)
+
+    @classmethod
+    def _from_dotenv(cls, path: Path) -> dict[str, Any]:
+        try:
+            variables = dotenv_values(path, encoding="utf-8-sig", interpolate=False)
+        except (OSError, UnicodeError) as error:
+            raise SettingsError(f"can't read {path} as UTF-8 text: {error}") from None
+        variables = {name.upper(): value for name, value in variables.items()}
+        prefix = cls.model_config["env_prefix"]
+        values = {key: value for key in cls.model_fields if (value := variables.get(prefix + key.upper()))}
+        return _anchor(values, path.parent)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """The whole of a codemode.yaml, unchecked."""
+    import yaml
+
+    class Loader(yaml.SafeLoader):
+        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+            seen = set()
+            for key, _ in node.value:  # PyYAML would keep the last one and say nothing.
+                if str(key.value) in seen:
+                    raise yaml.YAMLError(f"line {key.start_mark.line + 1}: '{key.value}' is set twice")
+                seen.add(str(key.value))
+            return super().construct_mapping(node, deep)
+
+    try:
+        document = yaml.load(path.read_bytes(), Loader)
+    except OSError as error:
+        raise SettingsError(f"can't read {path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:  # Its own text quotes the line, which may hold a key.
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise SettingsError(f"{path}: line {line} isn't valid YAML: {error.problem}") from None
+    except yaml.YAMLError as error:
+        raise SettingsError(f"{path} isn't valid UTF-8 YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(document, dict | None):
+        raise SettingsError(f"{path} must hold 'key: value' lines")
+    return document or {}
+
+
+def _refuse_unknown(keys: Iterable[object], known: Collection[str], place: str) -> None:
+    for key in keys:
+        if key not in known:
+            near = get_close_matches(str(key), known, n=1)
+            hint = f"; did you mean '{near[0]}'?" if near else ""
+            raise SettingsError(f"{place}: unknown setting {key!r}{hint}")
+
+
+def _anchor(values: dict[str, Any], directory: Path) -> dict[str, Any]:
+    return {
+        key: directory / os.path.expanduser(str(value)) if key.endswith(("_file", "_dir")) else value
+        for key, value in values.items()
+    }
+
+
+def _explain(error: ValidationError, sources: Mapping[str, Mapping[str, Any]]) -> str:
+    problems = []
+    for problem in error.errors():
+        message = problem["msg"].removeprefix("Value error, ")
+        if problem["loc"]:
+            key = str(problem["loc"][0])
+            place = next((place for place in reversed(list(sources)) if key in sources[place]), "defaults")
+            message = f"{place}: {key}: {message}"
+        problems.append(message)
+    return "; ".join(problems)

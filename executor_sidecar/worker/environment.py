@@ -1,0 +1,87 @@
+"""Making a forked process look like a fresh `python`, in which common libraries work under confinement."""
+
+import importlib
+import os
+import site
+import sys
+import threading
+import types
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import Any
+
+from executor_sidecar.worker import figures, repeatable
+from executor_sidecar.worker.confinement import import_paths
+from executor_sidecar.worker.plan import Plan
+
+real_urandom = os.urandom
+
+# What most scripts import. Each addition makes every fork slower.
+_COMMON_MODULES = "asyncio collections concurrent.futures.thread csv json math re statistics string textwrap"
+_THREAD_STACK_BYTES = 2 << 20  # Stacks count against the memory limit; the default is 8 MiB each.
+
+
+def load_runtime() -> None:
+    for name in _COMMON_MODULES.split():
+        importlib.import_module(name)
+
+
+def prepare_zygote(plan: Plan) -> None:
+    os.umask(0o077)
+    os.mkdir(plan.directory)
+    _move_home(plan.directory)
+    sys.path[:] = import_paths()
+    sys.meta_path.insert(0, _PatchOnImport())
+    repeatable.install()  # First, so that preloaded libraries bind the same clock as later imports do.
+    for name in plan.preload:
+        with suppress(Exception):  # A script that imports a broken package gets the error itself.
+            importlib.import_module(name)
+    if "matplotlib.pyplot" in sys.modules:
+        figures.warm_up()
+    sys.dont_write_bytecode = True
+    threading.stack_size(_THREAD_STACK_BYTES)
+
+
+def prepare_worker(work: str, home: str, libraries: Sequence[str]) -> None:
+    _move_home(home)
+    sys.path[:0] = [work, *libraries]
+    for directory in libraries:
+        site.addsitedir(directory)
+
+
+def _move_home(home: str) -> None:
+    """Keep caches and temporary files out of the working directory, whose files go back to the host."""
+    for variable in ("HOME", "TMPDIR", "POLARS_OOC_SPILL_DIR"):
+        os.environ[variable] = home
+    if tempfile := sys.modules.get("tempfile"):
+        tempfile.tempdir = home  # type: ignore[attr-defined]
+
+
+def _use_thread_locks(context: Any) -> None:
+    """Let multiprocessing's ThreadPool work: its one process lock would need /dev/shm."""
+    context.BaseContext.Lock = lambda self: threading.Lock()
+
+
+_PATCHES: dict[str, Callable[[Any], None]] = {
+    "matplotlib.pyplot": figures.capture_shown,
+    "multiprocessing.context": _use_thread_locks,
+}
+
+
+class _PatchOnImport:
+    """Applies _PATCHES to a module as soon as it has been imported."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
+    ) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name in _PATCHES else None
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_patch(module: types.ModuleType) -> None:
+                execute(module)
+                _PATCHES[name](module)
+
+            spec.loader.exec_module = execute_and_patch  # type: ignore[method-assign]
+        return spec

@@ -1,0 +1,130 @@
+"""A worker's life after confinement: take a job, run it, report."""
+
+import mmap
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from types import FrameType
+from typing import NoReturn
+
+from msgspec import msgpack
+
+from executor_sidecar.frames import Failure, Job, Kind, Outcome
+from executor_sidecar.wire import codec
+from executor_sidecar.worker import failures, figures, javascript, repeatable
+from executor_sidecar.worker.bridge import Bridge
+from executor_sidecar.worker.link import Link, Message
+from executor_sidecar.worker.plan import INTERRUPT, Plan, Special
+from executor_sidecar.worker.script import NO_VALUE, Script
+
+_RESERVE_BYTES = 4 << 20
+_decode_job = msgpack.Decoder(Job).decode
+_FRAGILE_FILES = tuple(f"{failures.OUR_FILES}{name}.py" for name in ("frames", "worker/bridge", "worker/link"))
+_SAFE_WAITS = (Link.wait_for_data.__code__, threading.Condition.wait.__code__)
+
+Report = list[tuple[Kind, int, bytes]]
+
+
+class Runtime:
+    def __init__(self, plan: Plan, extra: Special) -> None:
+        self._plan = plan
+        self._node = extra.node
+        self._link = Link()
+        self._bridge = Bridge(self._link)
+        self._script = Script(plan, self._bridge)
+        self._interruptible = False
+        self._outcome = Outcome()
+        # Given up when the script has used all its memory, so that this can still be reported.
+        self._reserve = mmap.mmap(-1, _RESERVE_BYTES, mmap.MAP_PRIVATE)
+        signal.signal(INTERRUPT, self._interrupt)
+
+    def serve(self) -> NoReturn:
+        seeded = False
+        while True:
+            *uploads, (_, _, encoded_job) = self._bridge.next_job()
+            job = _decode_job(encoded_job)
+            os.environ.update(job.env)
+            if job.language == "JAVASCRIPT":
+                javascript.run(self._node, job.code, self._plan.max_memory_bytes)
+            if not seeded:
+                readings = [payload for kind, _, payload in uploads if kind == Kind.CLOCK]
+                repeatable.begin(job.seed, readings, record=not job.session and job.language == "PYTHON")
+                seeded = True
+            self._bridge.open(job)
+            report = self._run(job, uploads)
+            self._bridge.close()
+            self._link.send([*report, (Kind.OUTCOME, 0, msgpack.encode(self._outcome))])
+
+    def _run(self, job: Job, uploads: list[Message]) -> Report:
+        script = self._script
+        verbatim = job.language == "PYTHON_VERBATIM"
+        encoded_inputs = next((data for kind, _, data in uploads if kind == Kind.INPUTS), None)
+        try:
+            inputs = codec.decode(encoded_inputs, envelope=1) if encoded_inputs else {}
+            code = script.compile_verbatim(job.code) if verbatim else script.compile(job.code, inputs)
+        except Exception as error:
+            self._outcome = failures.rejection(error)
+            self._print_traceback(verbatim)
+            return []
+
+        self._outcome = Outcome()
+        report: Report = []
+        self._attempt(lambda: script.run(code))
+        self._print_traceback(verbatim)
+        if self._outcome.status in ("OK", "ERROR"):
+            if not job.session:
+                self._attempt(script.wind_down)
+            self._attempt(self._bridge.drain)
+            self._attempt(lambda: report.extend((Kind.IMAGE, 0, png) for png in figures.take(script.value())))
+            if not verbatim:
+                self._attempt(lambda: self._add_value(report, job.max_value_bytes))
+            if not job.session:
+                self._attempt(script.release)
+        for stream in (sys.stdout, sys.stderr):  # The script may have put buffered ones in place.
+            with suppress(Exception):
+                stream.flush()
+        return report
+
+    def _attempt(self, step: Callable[[], object]) -> None:
+        """Run something that may run the script's code. The first failure is the run's outcome."""
+        if self._outcome.status == "TIMEOUT":
+            return
+        try:
+            try:
+                self._interruptible = True
+                step()
+            finally:
+                self._interruptible = False
+        except BaseException as error:
+            if isinstance(error, MemoryError):
+                self._reserve.close()
+            if self._outcome.status == "OK":
+                self._outcome = failures.outcome_of(error, self._script.files)
+
+    def _add_value(self, report: Report, limit: int) -> None:
+        if (value := self._script.value()) is NO_VALUE:
+            return
+        try:
+            report.append((Kind.VALUE, 0, codec.encode(value, limit, place="result", lenient=True)))
+        except codec.CodecError as error:
+            if self._outcome.status == "OK":
+                self._outcome = Outcome("ERROR", 1, Failure("ValueError", str(error)))
+
+    def _print_traceback(self, verbatim: bool) -> None:
+        if verbatim and self._outcome.error:
+            with suppress(Exception):
+                sys.stderr.write(self._outcome.error.traceback)
+
+    def _interrupt(self, number: int, frame: FrameType | None) -> None:
+        """Stop the script, unless that would tear a frame of the link. The sidecar signals again."""
+        if self._interruptible and frame and (frame.f_code in _SAFE_WAITS or not _is_fragile(frame)):
+            raise failures.TimeLimitReached
+
+
+def _is_fragile(frame: FrameType | None) -> bool:
+    while frame and not frame.f_code.co_filename.startswith(_FRAGILE_FILES):
+        frame = frame.f_back
+    return frame is not None and frame.f_code.co_name != "_encode_call"

@@ -1,0 +1,111 @@
+"""Compiling and running code as `__main__`."""
+
+import ast
+import asyncio
+import atexit
+import builtins
+import contextvars
+import gc
+import inspect
+import linecache
+import sys
+import threading
+import types
+from typing import Any, TypeVar
+
+from executor_sidecar.worker import awaiting, rewriting
+from executor_sidecar.worker.bridge import Bridge, ToolError
+from executor_sidecar.worker.plan import Plan
+from executor_sidecar.worker.tools import Tools
+from executor_sidecar.worker.validation import Validator
+
+NO_VALUE: Any = object()
+_T = TypeVar("_T")
+
+
+class Script:
+    """The `__main__` module of a worker. Rewritten code reaches this object's helpers as a built-in."""
+
+    awaitable = staticmethod(awaiting.awaitable)
+    scheduler = staticmethod(awaiting.scheduler)
+    starter = staticmethod(awaiting.starter)
+
+    def __init__(self, plan: Plan, bridge: Bridge) -> None:
+        self._validator = Validator(plan)
+        self._replaced_main = sys.modules["__main__"]  # Its frames are still below us.
+        sys.modules["__main__"] = main = types.ModuleType("__main__")
+        self.globals = vars(main)
+        self.globals["__builtins__"] = builtins
+        self._bridge = bridge
+        self.files: set[str] = set()
+        self._uses_tools = False
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._earlier_result = self._final_expression = NO_VALUE
+        setattr(builtins, rewriting.HELPERS, self)
+        builtins.ToolError = ToolError  # type: ignore[attr-defined]  # Where pickle looks for it.
+
+    def compile_verbatim(self, source: str) -> types.CodeType:
+        sys.argv = ["-c"]
+        self.files.add("<string>")
+        return compile(source, "<string>", "exec", dont_inherit=True)
+
+    def compile(self, source: str, inputs: dict[str, Any]) -> types.CodeType:
+        if not self.files:
+            sys.argv = ["script.py"]
+            self.globals.update(tools=Tools(self._bridge), ToolError=ToolError)
+        self.globals.update(inputs)
+        self._earlier_result, self._final_expression = self.globals.get("result", NO_VALUE), NO_VALUE
+        filename = f"<step {len(self.files) + 1}>" if self.files else "<script>"
+        self.files.add(filename)
+        linecache.cache[filename] = (len(source), None, [f"{line}\n" for line in source.split("\n")], filename)
+
+        tree = ast.parse(source, filename)
+        self._validator.check(tree)
+        self._uses_tools = self._uses_tools or "tools" in source
+        if self._uses_tools and ("async" in source or "await" in source):
+            rewriting.overlap_tool_calls(tree)
+        if self._earlier_result is not NO_VALUE:
+            rewriting.note_assignments_to_result(tree)
+        rewriting.keep_final_expression(tree)
+        code: types.CodeType = compile(tree, filename, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+        return code
+
+    def run(self, code: types.CodeType) -> None:
+        if not code.co_flags & inspect.CO_COROUTINE:
+            exec(code, self.globals)
+            return
+        if self._loop is None:  # One loop for a whole session, as its tasks and locks belong to it.
+            self._loop = asyncio.new_event_loop()
+        task = self._loop.create_task(eval(code, self.globals), context=contextvars.copy_context())
+        try:
+            self._loop.run_until_complete(task)
+        finally:
+            task.cancel()  # An interrupted step mustn't go on during the next.
+            task.add_done_callback(lambda task: task.cancelled() or task.exception())
+
+    def value(self) -> Any:
+        result = self.globals.get("result", NO_VALUE)
+        if result is not NO_VALUE and result is not self._earlier_result:
+            return result
+        return NO_VALUE if self._final_expression is None else self._final_expression
+
+    def keep(self, value: object) -> None:
+        self._final_expression = value
+
+    def assigned(self, value: _T) -> _T:
+        self._earlier_result = NO_VALUE
+        return value
+
+    def wind_down(self) -> None:
+        """What the interpreter does before it exits: join threads, then run exit handlers."""
+        if threading.active_count() > 1:
+            threading._shutdown()  # type: ignore[attr-defined]
+        atexit._run_exitfuncs()
+
+    def release(self) -> None:
+        """Drop the script's objects, newest first, so that files left open are flushed."""
+        threading.excepthook = lambda arguments: None  # Daemon threads are about to lose their globals.
+        self._final_expression = None
+        for name in reversed(list(self.globals)):
+            self.globals.pop(name, None)
+        gc.collect()

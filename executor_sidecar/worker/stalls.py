@@ -1,0 +1,28 @@
+"""Telling whether a script can go on without another reply.
+
+The host asks before it pauses for approvals or declares a replay diverged. In doubt the answer is no.
+"""
+
+import sys
+import threading
+from types import FrameType
+
+# Where a thread may be blocked, and the local variable that holds its timeout.
+_WAITS = {
+    ("threading", "wait"): "timeout",
+    ("threading", "join"): "timeout",
+    ("threading", "_wait_for_tstate_lock"): "timeout",
+    ("threading", "_shutdown"): None,
+    ("selectors", "select"): "timeout",
+    ("concurrent.futures.thread", "_worker"): None,
+}
+
+
+def others_wait_forever() -> bool:
+    this_thread = threading.get_ident()
+    return all(_waits_forever(frame) for thread, frame in sys._current_frames().items() if thread != this_thread)
+
+
+def _waits_forever(frame: FrameType) -> bool:
+    place = (frame.f_globals.get("__name__", ""), frame.f_code.co_name)
+    return place in _WAITS and frame.f_locals.get(_WAITS[place] or "") in (None, -1)

@@ -1,0 +1,141 @@
+"""The process that workers are forked from. It has no gRPC, no threads and no secrets, and sees no code."""
+
+import gc
+import os
+import select
+import signal
+import socket
+import sys
+import traceback
+from contextlib import suppress
+from typing import NoReturn
+
+from msgspec import msgpack
+
+from executor_sidecar.directories import remove_tree
+from executor_sidecar.worker import environment, kernel, runtime
+from executor_sidecar.worker.confinement import LINK_DESCRIPTOR, Confinement
+from executor_sidecar.worker.plan import AskExit, Born, Order, Plan, Retire, Spare, Special
+
+_MAX_ORDER_BYTES = 1 << 17
+_REAP_INTERVAL = 0.05
+_NO_EXTRAS = Special()
+
+
+def main() -> None:
+    orders, spares = (_renumbered(int(descriptor)) for descriptor in sys.argv[1:])
+    environment.load_runtime()  # While the sidecar is still starting.
+    if not (message := orders.recv(_MAX_ORDER_BYTES)):
+        return
+    plan = msgpack.decode(message, type=Plan)
+    environment.prepare_zygote(plan)
+    zygote = Zygote(plan)
+    gc.collect()
+    gc.freeze()  # A collection in a worker would otherwise copy every page.
+    try:
+        with suppress(ConnectionError):
+            zygote.serve(orders, spares)
+    finally:
+        zygote.end_workers()
+    os._exit(0)
+
+
+def _renumbered(descriptor: int) -> socket.socket:
+    """Move a socket to the lowest free number, where workers close it, and where it reserves their link's."""
+    if (lowest := os.dup(descriptor)) > descriptor:
+        lowest, descriptor = descriptor, lowest
+    os.close(descriptor)
+    return socket.socket(fileno=lowest)
+
+
+class Zygote:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._pid = os.getpid()
+        self._confinement = Confinement(plan)
+        self._directories: dict[int, list[str]] = {}
+        self._dying: set[int] = set()
+
+    def serve(self, orders: socket.socket, spares: socket.socket) -> None:
+        """Follow orders until the sidecar is gone."""
+        decode = msgpack.Decoder(Order).decode
+        while True:
+            self._reap()
+            if self._dying and not select.select([orders], [], [], _REAP_INTERVAL)[0]:
+                continue
+            if not (message := orders.recv(_MAX_ORDER_BYTES)):
+                return
+            match decode(message):
+                case Spare():
+                    self._fork(_NO_EXTRAS, spares)
+                case Special() as extra:
+                    self._fork(extra, orders)
+                case AskExit(pid):
+                    orders.send(msgpack.encode(_exit_code(pid)))
+                case Retire(pid):
+                    self._dying.add(pid)
+
+    def end_workers(self) -> None:
+        for pid in self._directories:
+            os.kill(pid, signal.SIGKILL)
+        for pid in {*self._directories, *self._dying}:
+            os.waitpid(pid, 0)
+        remove_tree(self._plan.directory)
+
+    def _fork(self, extra: Special, recipient: socket.socket) -> None:
+        # Landlock can't hide a path from stat, so the names must be beyond guessing.
+        stem = os.path.join(self._plan.directory, environment.real_urandom(12).hex())
+        work, home = stem, stem + ".home"
+        link = [end.detach() for end in socket.socketpair()]
+        ours, theirs = zip(link, os.pipe(), os.pipe(), strict=True)
+        os.mkdir(work, 0o700)
+        os.mkdir(home, 0o700)
+        if (pid := os.fork()) == 0:
+            self._become_worker(theirs, work, home, extra)
+        self._directories[pid] = [work, home]
+        socket.send_fds(recipient, [msgpack.encode(Born(pid, work, home))], ours)
+        for descriptor in (*ours, *theirs):
+            os.close(descriptor)
+
+    def _become_worker(self, descriptors: tuple[int, ...], work: str, home: str, extra: Special) -> NoReturn:
+        try:
+            link, stdout, stderr = descriptors
+            os.dup2(stdout, 1)
+            os.dup2(stderr, 2)
+            os.dup2(link, LINK_DESCRIPTOR)
+            os.setsid()
+            kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGKILL)
+            if os.getppid() != self._pid:
+                os._exit(1)
+            os.chdir(work)
+            self._confinement.apply([work, home], extra)
+            environment.prepare_worker(work, home, extra.libraries)
+            runtime.Runtime(self._plan, extra).serve()
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+
+    def _reap(self) -> None:
+        for pid in [pid for pid in self._dying if os.waitpid(pid, os.WNOHANG)[0]]:
+            self._dying.remove(pid)
+            for directory in self._directories.pop(pid, ()):
+                self._remove(directory)
+
+    def _remove(self, directory: str) -> None:
+        try:
+            os.rmdir(directory)
+        except OSError:  # A child removes files, so that other runs needn't wait for it.
+            if (cleaner := os.fork()) == 0:
+                try:
+                    remove_tree(directory)
+                finally:
+                    os._exit(0)
+            self._dying.add(cleaner)
+
+
+def _exit_code(pid: int) -> int | None:
+    ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT | os.WNOHANG)
+    if ended is None:
+        return None
+    return ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
