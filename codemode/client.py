@@ -1,0 +1,238 @@
+"""The client."""
+
+import os
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+from codemode.config import ClientConfig
+from codemode.core import rendering, threads
+from codemode.core.connection import Connection
+from codemode.core.files import FileContent
+from codemode.core.invocation import Approver, Invoker, Middleware
+from codemode.core.journal import Journal
+from codemode.core.request import Request, build_request
+from codemode.core.resuming import Claim, Resumptions
+from codemode.core.retry import retrying
+from codemode.core.run import OnOutput, Run, run_off_loop
+from codemode.registry import ComponentRegistry
+from codemode.result import ExecutionResult
+from codemode.session import Session
+
+ToolFilter = Iterable[str] | None
+
+
+class Codemode:
+    """Runs scripts in a sandbox, and serves their tool calls from a registry.
+
+    It connects on first use, and may be shared by threads and event loops. This constructor gives an
+    embedded executor; the `from_` constructors use the configured one where there is one.
+
+    `middleware` wraps each tool call as `fn(call, proceed)`, the first outermost. `approver` is asked
+    `fn(call) -> bool` about calls that need approval; without one, the run pauses. Both may be async.
+    """
+
+    def __init__(
+        self,
+        registry: ComponentRegistry | None = None,
+        *,
+        approver: Approver | None = None,
+        middleware: Sequence[Middleware] = (),
+        _config: ClientConfig | None = None,
+        _confined: bool = True,
+    ) -> None:
+        self.registry = ComponentRegistry() if registry is None else registry
+        self.config = _config or ClientConfig()
+        self._approver = approver
+        self._middleware = tuple(middleware or ())
+        embedded = not (_config and _config.executor_url and _confined)
+        self._connection = Connection(self.config, embedded=embedded, confined=_confined)
+        self._resumptions = Resumptions()
+        weakref.finalize(self, self._connection.close)
+
+    @classmethod
+    def from_env(
+        cls,
+        registry: ComponentRegistry | None = None,
+        *,
+        approver: Approver | None = None,
+        middleware: Sequence[Middleware] = (),
+    ) -> Self:
+        """Configured by the environment, ./.env and ./codemode.yaml; embedded where they give no URL."""
+        return cls.from_client_config(ClientConfig(), registry, approver=approver, middleware=middleware)
+
+    @classmethod
+    def from_config(
+        cls,
+        path: str | os.PathLike[str] = "codemode.yaml",
+        registry: ComponentRegistry | None = None,
+        *,
+        approver: Approver | None = None,
+        middleware: Sequence[Middleware] = (),
+    ) -> Self:
+        """Like `from_env`, with this file and the .env beside it."""
+        return cls.from_client_config(ClientConfig.from_file(path), registry, approver=approver, middleware=middleware)
+
+    @classmethod
+    def from_client_config(
+        cls,
+        config: ClientConfig,
+        registry: ComponentRegistry | None = None,
+        *,
+        approver: Approver | None = None,
+        middleware: Sequence[Middleware] = (),
+    ) -> Self:
+        return cls(registry, approver=approver, middleware=middleware, _config=config)
+
+    def execute(self, code: str, execution_timeout: float | None = None, tool_filter: ToolFilter = None) -> str:
+        """Run a script. Returns its value as JSON, else what it printed, or `ERROR: ` and what went wrong."""
+        return rendering.for_execute(self.run(code, timeout=execution_timeout, tool_filter=tool_filter))
+
+    async def execute_async(
+        self, code: str, execution_timeout: float | None = None, tool_filter: ToolFilter = None
+    ) -> str:
+        return rendering.for_execute(await self.run_async(code, timeout=execution_timeout, tool_filter=tool_filter))
+
+    def run(
+        self,
+        code: str,
+        *,
+        timeout: float | None = None,
+        tool_filter: ToolFilter = None,
+        inputs: Mapping[str, Any] | None = None,
+        context: Any = None,
+        files: Mapping[str, FileContent] | None = None,
+        env: Mapping[str, str] | None = None,
+        libraries: Iterable[str] | None = None,
+        correlation_id: str | None = None,
+        on_output: OnOutput | None = None,
+    ) -> ExecutionResult:
+        """Run a script in a new process. A script that fails is a result, not an exception.
+
+        Args:
+            timeout: Seconds of wall time, tool calls included, up to the executor's ceiling.
+            tool_filter: The names of the tools that it may see. None means all.
+            inputs: Its global variables.
+            context: What tools get from `current_context()`. It stays on the host.
+            files: Put in its working directory. A str is the content, and a Path is read.
+            env: Its environment variables.
+            libraries: Packages to install for it, from those in `allowed_libraries`.
+            correlation_id: Marks the run in the logs of both sides.
+            on_output: Called with ("stdout" or "stderr", text) as it prints.
+        """
+        return self._prepare(
+            code,
+            tool_filter,
+            context,
+            on_output,
+            timeout=timeout,
+            inputs=inputs,
+            files=files,
+            env=env,
+            libraries=libraries,
+            correlation_id=correlation_id,
+        ).execute()
+
+    async def run_async(
+        self,
+        code: str,
+        *,
+        timeout: float | None = None,
+        tool_filter: ToolFilter = None,
+        inputs: Mapping[str, Any] | None = None,
+        context: Any = None,
+        files: Mapping[str, FileContent] | None = None,
+        env: Mapping[str, str] | None = None,
+        libraries: Iterable[str] | None = None,
+        correlation_id: str | None = None,
+        on_output: OnOutput | None = None,
+    ) -> ExecutionResult:
+        """`run`, without blocking the loop. Async tools run on this loop. Cancelling the task ends the script."""
+        return await run_off_loop(
+            lambda: self._prepare(
+                code,
+                tool_filter,
+                context,
+                on_output,
+                timeout=timeout,
+                inputs=inputs,
+                files=files,
+                env=env,
+                libraries=libraries,
+                correlation_id=correlation_id,
+            )
+        )
+
+    def session(
+        self, *, tool_filter: ToolFilter = None, context: Any = None, libraries: Iterable[str] | None = None
+    ) -> Session:
+        """A worker that keeps its variables and files from one run to the next."""
+        return Session(self, self._invoker(tool_filter, context), libraries)
+
+    def resume(
+        self,
+        continuation: bytes,
+        *,
+        approve: Iterable[str] = (),
+        deny: Iterable[str] = (),
+        context: Any = None,
+        claim: Claim | None = None,
+        on_output: OnOutput | None = None,
+    ) -> ExecutionResult:
+        """Continue a run that awaits approval. A call whose id is in neither list stays pending.
+
+        `claim(id) -> bool` decides, before anything runs, whether this is the one attempt that may go on.
+        If this raises, no tool was called.
+        """
+        resumption = self._resumptions.open(self, continuation, approve, deny, context, claim, on_output)
+        return resumption.execute()
+
+    async def resume_async(
+        self,
+        continuation: bytes,
+        *,
+        approve: Iterable[str] = (),
+        deny: Iterable[str] = (),
+        context: Any = None,
+        claim: Claim | None = None,
+        on_output: OnOutput | None = None,
+    ) -> ExecutionResult:
+        return await run_off_loop(
+            lambda: self._resumptions.open(self, continuation, approve, deny, context, claim, on_output)
+        )
+
+    def packages(self) -> dict[str, str]:
+        """The packages that scripts can import without `libraries`: name to version."""
+        return dict(sorted(retrying(self.config, self._connection.describe).packages.items()))
+
+    def health_check(self) -> bool:
+        """Whether the executor is up and accepts this client."""
+        return self._connection.is_serving()
+
+    def close(self) -> None:
+        """End this client's runs and sessions, and its embedded executor."""
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await threads.in_thread(self.close)
+
+    def _invoker(self, tool_filter: ToolFilter, context: Any) -> Invoker:
+        return Invoker(self.registry._filtered(tool_filter), self._middleware, self._approver, context)
+
+    def _prepare(
+        self, code: str, tool_filter: ToolFilter, context: Any, on_output: OnOutput | None, **options: Any
+    ) -> Run:
+        request = build_request(self.config, code, **options)
+        return self._new_run(request, self._invoker(tool_filter, context), on_output=on_output)
+
+    def _new_run(self, request: Request, invoker: Invoker, **options: Any) -> Run:
+        return Run(self.config, self._connection, request, invoker, Journal(self.config.max_journal_bytes), **options)

@@ -1,0 +1,65 @@
+"""The client's settings. docs/configuration.md describes each."""
+
+from collections.abc import Collection, Mapping
+from typing import ClassVar, Self
+
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, SecretStr, field_validator, model_validator
+
+from codemode.core.addresses import Address
+from codemode.errors import ConfigError
+from executor_sidecar.wire.loading import Location, Names
+from executor_sidecar.wire.settings import MIB, ExecutorSettings
+
+
+class ClientConfig(ExecutorSettings):
+    """The `client` section, and the `executor` section for an embedded executor.
+
+    What isn't given as an argument comes from the environment, .env and codemode.yaml.
+    """
+
+    error_type: ClassVar[type[Exception]] = ConfigError
+
+    executor_url: str | None = None
+    executor_api_key: SecretStr | None = None
+    executor_timeout: PositiveFloat = 30
+    require_remote: bool = False
+    tls_client_cert_file: Location | None = None
+    tls_client_key_file: Location | None = None
+
+    retry_enabled: bool = True
+    retry_max_attempts: PositiveInt = 5
+    retry_backoff_base_ms: NonNegativeInt = 100
+    retry_backoff_max_ms: NonNegativeInt = 2000
+
+    max_concurrent_calls: PositiveInt = 64
+    max_text_length: PositiveInt = 16_000
+    max_journal_bytes: PositiveInt = 128 * MIB
+    continuation_secret: SecretStr | None = None
+
+    allowed_libraries: Names = []  # noqa: RUF012
+    wheel_cache_dir: Location | None = None
+
+    @classmethod
+    def sections(cls) -> Mapping[str | None, Collection[str]]:
+        own = ClientConfig.model_fields.keys() - ExecutorSettings.model_fields.keys()
+        return {**super().sections(), "client": own}
+
+    @field_validator("executor_url")
+    @classmethod
+    def _check_url(cls, url: str | None) -> str | None:
+        if url is not None:
+            Address.parse(url)
+        return url
+
+    @field_validator("executor_api_key")
+    @classmethod
+    def _check_key(cls, key: SecretStr | None) -> SecretStr | None:
+        if key and not (key.get_secret_value().isascii() and key.get_secret_value().isprintable()):
+            raise ValueError("it travels in a header, so it must be printable ASCII on one line")
+        return key
+
+    @model_validator(mode="after")
+    def _check_certificate(self) -> Self:
+        if bool(self.tls_client_cert_file) != bool(self.tls_client_key_file):
+            raise ValueError("tls_client_cert_file and tls_client_key_file must be set together")
+        return self

@@ -1,0 +1,276 @@
+"""The tool calls of one attempt at a run: replayed, queued, approved, run and journaled.
+
+Every call is untrusted, and the limits here hold whatever the worker does.
+"""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from contextvars import copy_context
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from codemode.context import active_call, run_context
+from codemode.core import journal as journals
+from codemode.core import telemetry, threads
+from codemode.core.invocation import CallError, nesting_depth
+from codemode.core.journal import Entry, Journal
+from codemode.core.replay import Replay
+from codemode.core.stream import Stream
+from codemode.result import CallStatus, ToolCall
+from executor_sidecar.wire import codec
+from executor_sidecar.wire import executor_pb2 as pb
+
+if TYPE_CHECKING:
+    from codemode.core.run import Run
+
+_MAX_WAITING_BYTES = 256 << 20
+
+
+class ProtocolError(Exception):
+    """The other side sent what no honest worker would."""
+
+
+class _DeniedError(CallError):
+    pass
+
+
+@dataclass(slots=True)
+class _Task:
+    entry: Entry
+    wire_id: int
+    args: list[Any]
+    kwargs: dict[str, Any]
+    size: int
+
+
+class Dispatcher:
+    def __init__(self, run: Run, stream: Stream) -> None:
+        self._run = run
+        self._journal = run.journal
+        self._stream = stream
+        self.replay = Replay(run.journal, stream.reply)
+        self.max_value_bytes = run.config.max_value_bytes
+        self._occurrences: Counter[bytes] = Counter()
+        self._calls_left = run.config.max_tool_calls
+        self._by_wire_id: dict[int, Entry] = {}
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
+        self._asking_approver = threading.Lock()
+        self._queue: deque[_Task] = deque()
+        self._waiting_bytes = 0
+        self._runners = 0
+        self._runner_starting = False
+        self._closed = False
+        self._context = copy_context()
+        self._context.run(run_context.set, run.invoker.context)
+        self._context.run(nesting_depth.set, run.invoker.depth + 1)
+        self.held: list[_Task] = []  # New calls, while journaled ones are still to be asked for.
+        self.awaiting_approval = False
+        self.pausing = False
+        self.last_activity = time.monotonic()
+        self.on_idle: Callable[[], object] = bool
+
+    @property
+    def busy(self) -> bool:
+        return self._runners > 0
+
+    def submit(self, wire_id: int, payload: bytes) -> None:
+        self._calls_left -= 1
+        if self._calls_left < 0:
+            raise ProtocolError("more tool calls than max_tool_calls")
+        self.last_activity = time.monotonic()
+        digest = journals.digest(payload)
+        self._occurrences[digest] += 1
+        key = (digest, self._occurrences[digest])
+        name, args, kwargs = _decode_call(payload)
+
+        if entry := self._journal.entries.get(key):
+            self.replay.ask(entry, wire_id)
+            if entry.call.status == "pending" and entry.call.id in self._run.decisions:
+                self._hold(_Task(entry, wire_id, args, kwargs, len(payload)))
+            elif entry.call.status == "pending":
+                self.awaiting_approval = True
+        else:
+            entry = Entry(key, ToolCall(journals.call_id(self._run.request.seed, key), name, kwargs))
+            self._hold(_Task(entry, wire_id, args, kwargs, len(payload)))
+        self._by_wire_id[wire_id] = entry
+
+    def dispatch(self) -> None:
+        """Start the calls submitted so far, unless the replay hasn't yet caught up with the journal."""
+        if not self.held or self.replay.unasked or self.pausing:
+            return
+        with self._lock:
+            if self._closed:
+                return
+            self._journal.entries.update((task.entry.key, task.entry) for task in self.held)
+            self._queue += self.held
+            self.held = []
+            self._add_runner()
+
+    def abandon(self, wire_id: int) -> None:
+        with self._lock:
+            if entry := self._by_wire_id.pop(wire_id, None):
+                if entry.call.status == "pending" and entry.call.id not in self._run.decisions:
+                    self.pausing = True  # Giving up on the call mustn't get the script past the pause.
+                elif entry.call.status != "pending":
+                    entry.abandoned = True
+
+    def record_clock(self, readings: bytes) -> None:
+        with self._lock:
+            self._journal.record_clock(readings)
+
+    def close(self, last_word: pb.HostEvent | None = None) -> None:
+        """From here on, no call begins and nothing is sent: the stream may go on to carry another run."""
+        with self._lock:
+            if last_word and not self._closed:
+                self._stream.send([last_word])
+            self._closed = True
+            self._queue.clear()
+            self._changed.notify_all()
+
+    def snapshot(self) -> Journal:
+        """The journal as it stands. A call that finishes later no longer changes it."""
+        with self._lock:
+            return self._journal.snapshot()
+
+    def wait_until_idle(self, seconds: float) -> bool:
+        with self._lock:
+            return self._changed.wait_for(lambda: not self._runners, seconds)
+
+    def _hold(self, task: _Task) -> None:
+        self.held.append(task)
+        with self._lock:
+            self._waiting_bytes += task.size
+        if self._waiting_bytes > _MAX_WAITING_BYTES:  # Read no more until the tools catch up.
+            self.dispatch()
+            with self._lock:
+                if not self._changed.wait_for(
+                    lambda: self._closed or self._waiting_bytes <= _MAX_WAITING_BYTES, self._run.time_left()
+                ):
+                    raise ProtocolError(f"more than {_MAX_WAITING_BYTES:,} bytes of arguments wait at once")
+
+    def _add_runner(self) -> None:
+        """One at a time: quick tools are done before a second thread gets going, and slow ones fan out."""
+        if self._queue and not self._runner_starting and self._runners < self._run.config.max_concurrent_calls:
+            self._runner_starting = True
+            self._runners += 1
+            threads.spawn(self._work)
+
+    def _work(self) -> None:
+        first = True
+        while True:
+            self._stream.wait_for_room()
+            with self._lock:
+                if first:
+                    first = self._runner_starting = False
+                if not self._queue:
+                    self._runners -= 1
+                    idle = not self._runners
+                    self._changed.notify_all()
+                    break
+                task = self._queue.popleft()
+                if self._waiting_bytes > _MAX_WAITING_BYTES:
+                    self._changed.notify_all()
+                self._waiting_bytes -= task.size
+                if task.entry.abandoned:
+                    continue
+                task.entry.began = True
+                task.entry.call.status = "unknown"
+                self._run.dispatched = True
+                self._add_runner()
+            self._context.copy().run(self._serve, task)
+        if idle and self.awaiting_approval and not self._closed:
+            self.on_idle()
+
+    def _serve(self, task: _Task) -> None:
+        call, invoker = task.entry.call, self._run.invoker
+        active_call.set(call)
+        began = time.perf_counter()
+        status: CallStatus = "ok"
+        try:
+            spec, validated = invoker.prepare(call, task.args, task.kwargs)
+            decided = call.id in self._run.decisions
+            if (decided or invoker.needs_approval(spec, validated)) and not self._approve(task):
+                return
+            began = time.perf_counter()
+            with telemetry.traced_call(call):
+                reply = self._encode_result(call, invoker.run(spec, call, validated))
+        except CallError as error:
+            status, reply, call.error = (
+                "denied" if isinstance(error, _DeniedError) else "error",
+                error.reply,
+                str(error),
+            )
+        with self._lock:
+            call.status, call.duration_ms = status, 1000 * (time.perf_counter() - began)
+            self._journal.record(task.entry, task.size, reply)
+            self.last_activity = time.monotonic()
+            if not self._closed:
+                self._stream.reply(task.wire_id, reply)
+        self._run.log("tool_called", logging.DEBUG, tool=call.name[:200], call_id=call.id, status=status)
+
+    def _encode_result(self, call: ToolCall, value: Any) -> bytes:
+        try:
+            return codec.encode([True, value], self.max_value_bytes, place="its result", envelope=1)
+        except codec.CodecError as error:
+            raise CallError(f"{call.name} ran, but {error}", error) from None
+        except Exception as error:  # A generator runs only now.
+            raise CallError(f"{call.name} raised {type(error).__name__}: {error}", error) from None
+
+    def _approve(self, task: _Task) -> bool:
+        """True to run the call, False to leave it pending. Raises if it is denied."""
+        call, run = task.entry.call, self._run
+        if call.id in run.decisions:
+            approved = run.decisions[call.id]
+        elif run.invoker.approver:
+            approved = self._ask_approver(call)
+        elif run.in_session:
+            raise _DeniedError(f"{call.name} needs approval, and a session can't pause; its client needs an approver")
+        elif not self._journal.resumable:
+            raise _DeniedError(f"{call.name} needs approval, and the run can't pause: it is past max_journal_bytes")
+        else:
+            with self._lock:
+                call.status, self.awaiting_approval = "pending", True
+                self._waiting_bytes += task.size  # Its arguments stay in memory.
+                self.pausing = self.pausing or task.entry.abandoned
+                task.entry.abandoned = False
+            return False
+        if not approved:
+            raise _DeniedError(f"the call to {call.name} was denied")
+        return True
+
+    def _ask_approver(self, call: ToolCall) -> bool:
+        """One question at a time, with the run's clock stopped."""
+        invoker = self._run.invoker
+        assert invoker.approver
+        with self._asking_approver:
+            if self._run.ended:
+                return False
+            self._hold_clock(True)
+            asked = time.monotonic()
+            try:
+                approved = bool(invoker.settle(invoker.approver(call)))
+            except Exception as error:
+                raise _DeniedError(f"the call to {call.name} was denied: the approver raised {error!r}") from None
+            finally:
+                self._run.began += time.monotonic() - asked
+                self._hold_clock(False)
+        # After a lost executor the replay needs this outcome. After the run's end, nobody expects an effect.
+        return approved and not self._run.ended
+
+    def _hold_clock(self, held: bool) -> None:
+        with self._lock:
+            if not self._closed:
+                self._stream.send([pb.HostEvent(hold=held)])
+
+
+def _decode_call(payload: bytes) -> tuple[str, list[Any], dict[str, Any]]:
+    match codec.decode(payload, envelope=2):
+        case [str(name), list(args), dict(kwargs)] if all(type(key) is str for key in kwargs):
+            return name, args, kwargs
+    raise ProtocolError("a malformed tool call")

@@ -1,0 +1,83 @@
+"""Files on the host's side of a run. No name leaves its directory, in either direction."""
+
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PureWindowsPath
+
+from codemode.errors import InputError
+from executor_sidecar.wire import PIECE_BYTES, check_file_name, pieces
+
+FileContent = bytes | str | os.PathLike[str]
+Files = dict[str, bytes | Path]
+
+
+def checked(files: Mapping[str, FileContent], max_bytes: int, max_count: int) -> Files:
+    """Check names and sizes before anything is read or sent."""
+    if len(files) > max_count:
+        raise InputError(f"files has {len(files):,} entries; the limit is {max_count:,} (max_file_count)")
+    contents = {_checked_name(name): _content(name, content) for name, content in files.items()}
+    for name in contents:
+        if clash := next((str(parent) for parent in Path(name).parents if parent.as_posix() in contents), None):
+            raise InputError(f"files has {clash!r} both as a file and as the directory of {name!r}")
+    size = sum(_size(name, content) for name, content in contents.items())
+    if size > max_bytes:
+        raise InputError(f"files are {size:,} bytes; the limit is {max_bytes:,} (max_files_bytes)")
+    return contents
+
+
+def read_pieces(content: bytes | Path) -> Iterator[tuple[bytes, bool]]:
+    if isinstance(content, bytes):
+        yield from pieces(content)
+        return
+    try:
+        with content.open("rb") as file:
+            while len(data := file.read(PIECE_BYTES)) == PIECE_BYTES:
+                yield data, True
+    except OSError as error:
+        raise InputError(f"can't read {content}: {error.strerror}") from None
+    yield data, False
+
+
+def save(files: Mapping[str, bytes], directory: Path) -> list[Path]:
+    paths = [directory / _checked_name(name) for name in files]
+    for name, path in zip(files, paths, strict=True):
+        if os.name == "nt" and (":" in name or PureWindowsPath(name).is_reserved()):
+            raise InputError(f"{name!r} can't name a file on Windows")
+        if any(part.is_symlink() for part in [path, *path.parents[: name.count("/")]]):
+            raise InputError(f"{path} is a link or lies behind one; nothing was saved")
+    for path, data in zip(paths, files.values(), strict=True):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+    return paths
+
+
+def _checked_name(name: str | os.PathLike[str]) -> str:
+    name = name.removeprefix("./") if isinstance(name, str) else Path(name).as_posix()
+    try:
+        check_file_name(name)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    return name
+
+
+def _content(name: str, content: object) -> bytes | Path:
+    if isinstance(content, str):
+        return content.encode(errors="surrogateescape")
+    if isinstance(content, bytes | bytearray | memoryview):
+        return bytes(content)
+    if isinstance(content, os.PathLike):
+        return Path(content).absolute()
+    raise InputError(f"files[{name!r}] is of type {type(content).__name__}; give bytes, str or a Path")
+
+
+def _size(name: str, content: bytes | Path) -> int:
+    if isinstance(content, bytes):
+        return len(content)
+    try:
+        status = content.stat()
+    except OSError as error:
+        raise InputError(f"files[{name!r}]: can't read {content}: {error.strerror}") from None
+    if not stat.S_ISREG(status.st_mode):
+        raise InputError(f"files[{name!r}]: {content} is not a regular file")
+    return status.st_size

@@ -1,0 +1,71 @@
+"""The record of a run's tool calls, from which a replay of the script is answered."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+
+from codemode.result import ToolCall
+
+Key = tuple[bytes, int]  # The digest of a call's content, and which occurrence of that content it is.
+
+_ENTRY_OVERHEAD = 200
+_SMALL_ARGUMENTS = 1024
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    key: Key
+    call: ToolCall
+    reply: bytes | None = None
+    began: bool = False
+    abandoned: bool = False  # The script stopped waiting, so a replay mustn't get the answer either.
+
+
+@dataclass
+class Journal:
+    max_bytes: int
+    entries: dict[Key, Entry] = field(default_factory=dict)  # In order of request.
+    answered: list[Entry] = field(default_factory=list)  # In order of reply.
+    clock: list[bytes] = field(default_factory=list)
+    shown: dict[str, int] = field(default_factory=lambda: {"stdout": 0, "stderr": 0})  # Bytes of output.
+    size: int = 0
+
+    @property
+    def resumable(self) -> bool:
+        return self.size <= self.max_bytes
+
+    def record(self, entry: Entry, argument_bytes: int, reply: bytes) -> None:
+        if self._grow(argument_bytes + len(reply) + _ENTRY_OVERHEAD):
+            entry.reply = reply
+            self.answered.append(entry)
+        elif argument_bytes > _SMALL_ARGUMENTS:
+            entry.call.arguments = {}
+
+    def record_clock(self, readings: bytes) -> None:
+        if self._grow(len(readings) + _ENTRY_OVERHEAD):
+            self.clock.append(readings)
+
+    def snapshot(self) -> "Journal":
+        """A copy that calls still under way can't change. Those that never began are left out."""
+        entries = {
+            key: replace(entry, call=replace(entry.call)) if entry.call.status == "unknown" else entry
+            for key, entry in self.entries.items()
+            if entry.began
+        }
+        return replace(self, entries=entries, answered=list(self.answered))
+
+    def _grow(self, size: int) -> bool:
+        self.size += size
+        if not self.resumable and (self.answered or self.clock):
+            for entry in self.answered:
+                entry.reply = None
+            self.answered, self.clock = [], []
+        return self.resumable
+
+
+def digest(payload: bytes) -> bytes:
+    return hashlib.sha256(payload).digest()
+
+
+def call_id(seed: bytes, key: Key) -> str:
+    """The same for the same call of the same run, in whichever process it is continued."""
+    return hashlib.sha256(b"%b%b%d" % (seed, *key)).hexdigest()[:32]

@@ -1,0 +1,103 @@
+"""OpenTelemetry spans and metrics. A process that hasn't imported OpenTelemetry pays nothing for them."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
+
+from codemode.errors import CodemodeError
+
+if TYPE_CHECKING:
+    from codemode.core.connection import Connection
+    from codemode.result import ExecutionResult, ToolCall
+
+_GAUGES = {
+    "running": "Runs under way",
+    "queued": "Runs that wait for a slot",
+    "sessions": "Open sessions",
+    "warm_workers": "Size of the pool of workers forked ahead",
+    "max_running": "Slots for runs",
+}
+_NOTHING = nullcontext()
+_connections: weakref.WeakSet[Connection] = weakref.WeakSet()
+
+
+def _in_use() -> bool:
+    return "opentelemetry.trace" in sys.modules or "opentelemetry.metrics" in sys.modules
+
+
+def traced_run(connection: Connection, correlation_id: str, run: Callable[[], ExecutionResult]) -> ExecutionResult:
+    if not _in_use():
+        return run()
+    _connections.add(connection)
+    instruments = _instruments()
+    with instruments.span("codemode.run", {"codemode.correlation_id": correlation_id}) as span:
+        status = "not_run"
+        try:
+            result = run()
+            status = result.status.value
+            instruments.run_duration.record(result.duration_ms / 1000, {"codemode.status": status})
+            return result
+        finally:
+            instruments.runs.add(1, {"codemode.status": status})
+            instruments.conclude(span, status)
+
+
+def traced_call(call: ToolCall) -> AbstractContextManager[None]:
+    return _call_span(call) if _in_use() else _NOTHING
+
+
+@contextmanager
+def _call_span(call: ToolCall) -> Iterator[None]:
+    instruments = _instruments()
+    tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": call.name}
+    with instruments.span(f"execute_tool {call.name}", tool | {"gen_ai.tool.call.id": call.id}) as span:
+        status = "error"
+        try:
+            yield
+            status = "ok"
+        finally:
+            instruments.calls.add(1, {"gen_ai.tool.name": call.name, "codemode.status": status})
+            instruments.conclude(span, status)
+
+
+class _Instruments:
+    def __init__(self) -> None:
+        from opentelemetry import metrics, trace
+
+        self._tracer = trace.get_tracer("codemode")
+        self._failed = trace.StatusCode.ERROR
+        meter = metrics.get_meter("codemode")
+        self.runs = meter.create_counter("codemode.runs", description="Runs, by status")
+        self.run_duration = meter.create_histogram("codemode.run.duration", unit="s")
+        self.calls = meter.create_counter("codemode.tool_calls", description="Tool calls, by tool and status")
+        for name, description in _GAUGES.items():
+            meter.create_observable_gauge(f"codemode.executor.{name}", [partial(_observe, name)], "", description)
+
+    def span(self, name: str, attributes: dict[str, str]) -> AbstractContextManager[Any]:
+        # An exception's message may hold arguments, so none is recorded.
+        return self._tracer.start_as_current_span(
+            name, attributes=attributes, record_exception=False, set_status_on_exception=False
+        )
+
+    def conclude(self, span: Any, status: str) -> None:
+        span.set_attribute("codemode.status", status)
+        if status not in ("ok", "awaiting_approval"):
+            span.set_status(self._failed)
+
+
+_instruments = cache(_Instruments)
+
+
+def _observe(gauge: str, options: object) -> Iterator[Any]:
+    from opentelemetry.metrics import Observation
+
+    for connection in list(_connections):
+        with suppress(CodemodeError):
+            if connection.is_open:
+                load = connection.describe(timeout=1).load
+                yield Observation(getattr(load, gauge), {"codemode.executor": connection.name})

@@ -1,0 +1,49 @@
+"""Misuse and infrastructure raise these; a failing script is a result. There is one class for each remedy."""
+
+
+class CodemodeError(Exception):
+    """The base of every error that Codemode raises."""
+
+
+class ConfigError(CodemodeError, ValueError):
+    """A setting is unknown, malformed or at odds with another."""
+
+
+class InputError(CodemodeError, ValueError):
+    """An argument is malformed or past a limit. Nothing ran."""
+
+
+class ComponentNotFoundError(CodemodeError, LookupError):
+    """No tool has that name."""
+
+
+class ComponentAlreadyExistsError(CodemodeError):
+    """Another tool has that name."""
+
+
+class SandboxUnavailableError(CodemodeError):
+    """This machine can't confine a script."""
+
+
+class ExecutorConnectionError(CodemodeError):
+    """The executor can't be reached. No tool was called."""
+
+
+class ExecutorOverloadedError(ExecutorConnectionError):
+    """The executor is full. Try again later, or add capacity."""
+
+
+class ExecutorAuthError(CodemodeError):
+    """The client and the executor don't accept each other's key or certificate."""
+
+
+class LibraryError(CodemodeError):
+    """A library isn't allowed or can't be fetched. Nothing ran."""
+
+
+class SessionClosedError(CodemodeError):
+    """The session was used after `close`."""
+
+
+class ContinuationError(CodemodeError):
+    """A continuation is damaged, already resumed or doesn't fit the request. Nothing ran."""

@@ -1,0 +1,97 @@
+"""What a run gives back."""
+
+import enum
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from codemode.core import files as file_transfer
+from codemode.core import rendering
+
+CallStatus = Literal["ok", "error", "denied", "pending", "unknown"]
+
+
+class Status(enum.StrEnum):
+    OK = "ok"
+    ERROR = "error"
+    REJECTED = "rejected"
+    TIMEOUT = "timeout"
+    OUT_OF_MEMORY = "out_of_memory"
+    CRASHED = "crashed"
+    AWAITING_APPROVAL = "awaiting_approval"
+
+
+@dataclass(frozen=True)
+class ScriptError:
+    """Why a run failed. Lines are the script's own."""
+
+    type: str
+    message: str
+    line: int | None = None
+    traceback: str = ""
+
+    def __str__(self) -> str:
+        place = f"line {self.line}: " if self.line else ""
+        return f"{place}{self.type}: {self.message}".removesuffix(": ")
+
+
+@dataclass(slots=True)
+class ToolCall:
+    """One call from a script to a tool. `unknown` means that it began and the run ended first."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    status: CallStatus = "unknown"
+    duration_ms: float = 0.0
+    error: str | None = None
+
+
+@dataclass(repr=False)
+class ExecutionResult:
+    status: Status
+    value: Any = None
+    has_value: bool = False
+    """Tells `result = None` from a script that gave no value."""
+    stdout: str = ""
+    stderr: str = ""
+    truncated: bool = False
+    exit_code: int = 0
+    error: ScriptError | None = None
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    files: dict[str, bytes] = field(default_factory=dict)
+    images: list[bytes] = field(default_factory=list)
+    correlation_id: str = ""
+    duration_ms: float = 0.0
+    continuation: bytes | None = None
+    """Set when the run awaits approval. Store it, and pass it to `resume`."""
+    resumable: bool = True
+    """False if the run outgrew `max_journal_bytes`, after which it can't pause or fail over."""
+    session_lost: bool = False
+    """The session's variables and files are gone, and it runs nothing more."""
+    max_text_length: int = field(default=16_000, compare=False)
+
+    @property
+    def success(self) -> bool:
+        return self.status is Status.OK
+
+    @property
+    def pending(self) -> list[ToolCall]:
+        """The calls that wait for approval."""
+        return [call for call in self.tool_calls if call.status == "pending"]
+
+    @property
+    def text(self) -> str:
+        """All that a model needs next, in at most `max_text_length` characters."""
+        return rendering.for_model(self)
+
+    def save_files(self, directory: str | os.PathLike[str]) -> list[Path]:
+        """Write `files` below a directory, never through a link, and return their paths."""
+        return file_transfer.save(self.files, Path(directory))
+
+    def __repr__(self) -> str:
+        return rendering.summary(self)
+
+    def _repr_html_(self) -> str:
+        return rendering.for_notebook(self)
