@@ -201,6 +201,12 @@ class Codemode:
             lambda: self._resumptions.open(self, continuation, approve, deny, context, claim, on_output)
         )
 
+    def describe_tools(self, tool_filter: ToolFilter = None) -> str:
+        """Python stubs of the visible tools, for a prompt. The same tools always give the same text."""
+        from codemode.catalogue.stubs import render_stubs
+
+        return render_stubs(self.registry._filtered(tool_filter)._specs())
+
     def packages(self) -> dict[str, str]:
         """The packages that scripts can import without `libraries`: name to version."""
         return dict(sorted(retrying(self.config, self._connection.describe).packages.items()))
@@ -226,7 +232,7 @@ class Codemode:
         await threads.in_thread(self.close)
 
     def _invoker(self, tool_filter: ToolFilter, context: Any) -> Invoker:
-        return Invoker(self.registry._filtered(tool_filter), self._middleware, self._approver, context)
+        return Invoker(self.config, self.registry._filtered(tool_filter), self._middleware, self._approver, context)
 
     def _prepare(
         self, code: str, tool_filter: ToolFilter, context: Any, on_output: OnOutput | None, **options: Any

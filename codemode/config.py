@@ -36,6 +36,9 @@ class ClientConfig(ExecutorSettings):
     max_journal_bytes: PositiveInt = 128 * MIB
     continuation_secret: SecretStr | None = None
 
+    max_stub_length: NonNegativeInt = 12_000
+    embedding_model: str | None = None
+
     allowed_libraries: Names = []  # noqa: RUF012
     wheel_cache_dir: Location | None = None
 

@@ -22,6 +22,7 @@ class _Shelf:
     def __init__(self) -> None:
         self.specs: dict[str, ToolSpec] = {}
         self.lock = threading.Lock()
+        self.version = 0  # Counts changes, for what is derived from the tools.
 
 
 class ComponentRegistry:
@@ -113,6 +114,7 @@ class ComponentRegistry:
             present = self._shelf.specs.get(spec.name)
             if present is None or overwrite:
                 self._shelf.specs[spec.name] = spec
+                self._shelf.version += 1
             elif present.source != spec.source or spec.requires_approval not in (False, present.requires_approval):
                 raise ComponentAlreadyExistsError(
                     f"a different tool is registered as {spec.name!r}; pass overwrite=True to replace it"

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from codemode.config import ClientConfig
 from codemode.registry import ComponentRegistry
 from codemode.tools import ToolOptions, ToolSpec
 
 
-def meta_tool(name: str, view: ComponentRegistry) -> ToolSpec:
+def meta_tool(name: str, view: ComponentRegistry, config: ClientConfig) -> ToolSpec:
     def list_tools() -> dict[str, Any]:
         entries = [_entry(spec) for spec in view._specs()]
         return {"tools": entries, "count": len(entries)}

@@ -11,6 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from codemode.catalogue.meta_tools import meta_tool
+from codemode.config import ClientConfig
 from codemode.core import threads
 from codemode.core.rendering import META_TOOLS, shorten
 from codemode.errors import ComponentNotFoundError
@@ -48,6 +49,7 @@ def failure_reply(message: str, builtin: str | None = None) -> bytes:
 class Invoker:
     """The host's side of one run: which tools it sees, and what surrounds each call."""
 
+    config: ClientConfig
     view: ComponentRegistry
     middleware: Sequence[Middleware]
     approver: Approver | None
@@ -107,7 +109,9 @@ class Invoker:
 
     def _find(self, name: str) -> ToolSpec:
         if name in META_TOOLS:
-            return self._meta_tools.get(name) or self._meta_tools.setdefault(name, meta_tool(name, self.view))
+            if name not in self._meta_tools:
+                self._meta_tools[name] = meta_tool(name, self.view, self.config)
+            return self._meta_tools[name]
         try:
             return self.view._spec(name)
         except ComponentNotFoundError as error:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from codemode.catalogue.precheck import Precheck
 from codemode.config import ClientConfig
 from codemode.core import continuation, telemetry, threads
 from codemode.core.connection import Connection
@@ -38,6 +39,7 @@ class SessionState:
 
     stream: Stream | None = None
     lost: str | None = None
+    precheck: Precheck = field(default_factory=Precheck)
     owner: int = field(default_factory=os.getpid)
 
 
@@ -124,13 +126,15 @@ class Run:
         code, limit = self.request.code, self.config.max_code_length
         if self.session and self.session.lost:
             return ExecutionResult(Status.CRASHED, exit_code=1, error=ScriptError("SessionLost", self.session.lost))
+        problem = None
         if len(code) > limit:
-            problem = f"the code is {len(code):,} characters; the limit is {limit:,} (max_code_length)"
+            too_long = f"the code is {len(code):,} characters; the limit is {limit:,} (max_code_length)"
+            problem = ScriptError("ValidationError", too_long)
         elif not is_unicode(code):
-            problem = "the code holds a lone surrogate, which isn't valid Unicode"
-        else:
-            return None
-        return ExecutionResult(Status.REJECTED, exit_code=1, error=ScriptError("ValidationError", problem))
+            problem = ScriptError("ValidationError", "the code holds a lone surrogate, which isn't valid Unicode")
+        elif self.request.language == "PYTHON" and not self.journal.entries:
+            problem = (self.session.precheck if self.session else Precheck()).find_problem(code, self.invoker.view)
+        return ExecutionResult(Status.REJECTED, exit_code=1, error=problem) if problem else None
 
     def _attempt_until_done(self) -> ExecutionResult:
         self.connection.start()

@@ -1,0 +1,30 @@
+"""The `codemode` command. Each subcommand is the `command` of the module with its name, imported on use."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from codemode import CodemodeError, __version__
+
+_COMMANDS = ["init", "docker", "tls", "serve", "validate", "run", "solve", "mcp", "doctor"]
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return _COMMANDS
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except CodemodeError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands)
+@click.version_option(__version__, prog_name="codemode")
+def main() -> None:
+    """Run model-written Python in a kernel sandbox that calls your application's tools."""
