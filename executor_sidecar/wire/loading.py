@@ -7,9 +7,10 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
-from dotenv import dotenv_values
 from pydantic import AfterValidator, BeforeValidator, PrivateAttr, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
+
+from executor_sidecar.wire import variables
 
 DEFAULT_FILE = "codemode.yaml"
 SECTIONS = ("client", "executor", "docker", "mcpServers")
@@ -101,12 +102,12 @@ class Settings(BaseSettings):
     @classmethod
     def _from_dotenv(cls, path: Path) -> dict[str, Any]:
         try:
-            variables = dotenv_values(path, encoding="utf-8-sig", interpolate=False)
-        except (OSError, UnicodeError) as error:
-            raise SettingsError(f"can't read {path} as UTF-8 text: {error}") from None
-        variables = {name.upper(): value for name, value in variables.items()}
+            found = variables.parse(variables.read_text(path), path)
+        except ValueError as error:
+            raise SettingsError(str(error)) from None
+        found = {name.upper(): value for name, value in found.items()}
         prefix = cls.model_config["env_prefix"]
-        values = {key: value for key in cls.model_fields if (value := variables.get(prefix + key.upper()))}
+        values = {key: value for key in cls.model_fields if (value := found.get(prefix + key.upper()))}
         return _anchor(values, path.parent)
 
 
