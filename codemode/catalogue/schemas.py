@@ -1,0 +1,77 @@
+"""Reading JSON Schemas as they come: from other people's servers, so perhaps malformed, cyclic or very deep."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote
+
+from codemode.tools import ToolSpec
+
+Schema = dict[str, Any]
+_MAX_PARTS = 64
+
+
+def schemas_of(spec: ToolSpec) -> tuple[Schema, Schema | None]:
+    """The input and output schemas. One broken tool mustn't cost the catalogue; calling it tells what is wrong."""
+    takes: Schema = {"additionalProperties": True}
+    with suppress(Exception):
+        takes = spec.input_schema
+        return takes, spec.output_schema
+    return takes, None
+
+
+def mapping(schema: Schema, keyword: str) -> Schema:
+    return value if isinstance(value := schema.get(keyword), dict) else {}
+
+
+def sequence(schema: Schema, keyword: str) -> list[Any]:
+    return list(value) if isinstance(value := schema.get(keyword), list | tuple) else []
+
+
+def text(schema: Schema, keyword: str) -> str:
+    return value if isinstance(value := schema.get(keyword), str) else ""
+
+
+def required(schema: Schema) -> list[str]:
+    return [name for name in sequence(schema, "required") if isinstance(name, str)]
+
+
+def alternatives(schema: Schema) -> list[Any]:
+    return sequence(schema, "anyOf") or sequence(schema, "oneOf")
+
+
+def target(reference: str, root: Schema) -> Any:
+    """What a $ref within the document points to. Anything else is unknown, and never fetched."""
+    if reference != "#" and not reference.startswith("#/"):
+        return None
+    node: Any = root
+    for step in reference.split("/")[1:]:
+        key = unquote(step).replace("~1", "/").replace("~0", "~")
+        if isinstance(node, list):
+            node = {str(index): item for index, item in enumerate(node)}
+        node = node.get(key) if isinstance(node, dict) else None
+    return node
+
+
+def flattened(schema: Any, root: Schema) -> Schema:
+    """One schema that says what this one, its $ref and its allOf say. The nearest keyword wins."""
+    merged: Schema = {}
+    properties: Schema = {}
+    needed: list[str] = []
+    for part in _parts(schema, root):
+        merged = part | merged
+        needed += required(part)
+        for name, member in mapping(part, "properties").items():
+            properties[str(name)] = {"allOf": [properties[name], member]} if name in properties else member
+    for name in needed:
+        properties.setdefault(name, True)
+    return merged | {"properties": properties, "required": needed}
+
+
+def _parts(schema: Any, root: Schema) -> Iterator[Schema]:
+    pending, seen = [schema], set[int]()
+    while pending and len(seen) < _MAX_PARTS:
+        if isinstance(part := pending.pop(), dict) and id(part) not in seen:
+            seen.add(id(part))
+            yield part
+            pending += [*reversed(sequence(part, "allOf")), target(text(part, "$ref"), root)]
