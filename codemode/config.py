@@ -7,7 +7,7 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, SecretStr, fiel
 
 from codemode.core.addresses import Address
 from codemode.errors import ConfigError
-from executor_sidecar.wire.loading import Location, Names
+from executor_sidecar.wire.loading import ApiKey, Location, Names
 from executor_sidecar.wire.settings import MIB, ExecutorSettings
 
 
@@ -20,7 +20,7 @@ class ClientConfig(ExecutorSettings):
     error_type: ClassVar[type[Exception]] = ConfigError
 
     executor_url: str | None = None
-    executor_api_key: SecretStr | None = None
+    executor_api_key: ApiKey | None = None
     executor_timeout: PositiveFloat = 30
     require_remote: bool = False
     tls_client_cert_file: Location | None = None
@@ -51,15 +51,8 @@ class ClientConfig(ExecutorSettings):
     @classmethod
     def _check_url(cls, url: str | None) -> str | None:
         if url is not None:
-            Address.parse(url)
+            Address.parse(url := url.strip())
         return url
-
-    @field_validator("executor_api_key")
-    @classmethod
-    def _check_key(cls, key: SecretStr | None) -> SecretStr | None:
-        if key and not (key.get_secret_value().isascii() and key.get_secret_value().isprintable()):
-            raise ValueError("it travels in a header, so it must be printable ASCII on one line")
-        return key
 
     @model_validator(mode="after")
     def _check_certificate(self) -> Self:

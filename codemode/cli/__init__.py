@@ -1,5 +1,6 @@
 """The `codemode` command. Each subcommand is the `command` of the module with its name, imported on use."""
 
+import os
 from importlib import import_module
 from typing import Any
 
@@ -18,13 +19,14 @@ class _Commands(click.Group):
         return import_module(f"{__name__}.{cmd_name}").command if cmd_name in _COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> Any:
+        os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its own lines would bury the one that gives the remedy.
         try:
             return super().invoke(ctx)
         except CodemodeError as error:
             raise click.ClickException(str(error)) from None
 
 
-@click.group(cls=_Commands)
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="codemode")
 def main() -> None:
     """Run model-written Python in a kernel sandbox that calls your application's tools."""

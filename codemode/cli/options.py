@@ -4,7 +4,9 @@ import os
 import sys
 from collections.abc import Iterable
 from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
+from types import ModuleType
 
 import click
 
@@ -27,10 +29,8 @@ tools_option = click.option(
 def load_tools(modules: Iterable[str]) -> ComponentRegistry:
     registry = ComponentRegistry()
     for name in modules:
-        directory, module_name = (Path(name).parent, Path(name).stem) if name.endswith(".py") else (os.curdir, name)
-        sys.path.insert(0, os.path.abspath(directory))
         try:
-            module = import_module(module_name)
+            module = _import(name)
         except Exception as error:
             raise click.ClickException(f"--tools {name}: {type(error).__name__}: {error}") from None
         own = [value for value in vars(module).values() if isinstance(value, ComponentRegistry)]
@@ -40,3 +40,22 @@ def load_tools(modules: Iterable[str]) -> ComponentRegistry:
         if not registry.discover_tools(module) and not specs:
             raise click.ClickException(f"--tools {name}: it has no @tool function and no ComponentRegistry with tools")
     return registry
+
+
+def _import(name: str) -> ModuleType:
+    is_file = name.endswith(".py")
+    path = Path(name).absolute()
+    sys.path.insert(0, str(path.parent) if is_file else os.getcwd())
+    if not is_file:
+        return import_module(name)
+    if not path.is_file():
+        raise FileNotFoundError("no such file")
+    taken = sys.modules.get(path.stem)
+    if taken and getattr(taken, "__file__", None) == str(path):
+        return taken
+    # A file such as email.py, or a second tools.py, must neither yield to the module of that name nor replace it.
+    spec = spec_from_file_location(f"{path.stem}_{len(sys.modules)}" if taken else path.stem, path)
+    assert spec and spec.loader
+    sys.modules[spec.name] = module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

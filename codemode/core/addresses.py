@@ -1,10 +1,14 @@
 """Executor URLs, and the gRPC targets that they stand for."""
 
+import re
 import socket
 from dataclasses import dataclass
 from urllib.parse import quote, urlsplit
 
-_FORMS = "use http://host:port, https://host:port, a comma-separated list of those, or unix:///path"
+# It doesn't quote the URL, which may hold a key.
+_MALFORMED = "use http://host:port, https://host:port, a comma-separated list of either, or unix:///absolute/path"
+_DEFAULT_PORTS = {"http": 8001, "https": 443}
+_HOST = re.compile(r"[\w:%-]{1,63}(\.[\w-]{1,63})*\.?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -17,16 +21,20 @@ class Address:
     def parse(cls, url: str) -> "Address":
         if url.startswith("unix:///"):
             return cls(socket_path=url.removeprefix("unix://"))
-        parts = [urlsplit(part.strip()) for part in url.split(",")]
-        if any(part.username or part.password for part in parts):
+        try:
+            parts = [urlsplit(part.strip()) for part in url.split(",")]
+            scheme = parts[0].scheme
+            default_port = _DEFAULT_PORTS[scheme]
+            hosts = tuple((part.hostname or "", default_port if part.port is None else part.port) for part in parts)
+        except (KeyError, ValueError):
+            raise ValueError(_MALFORMED) from None
+        if any("@" in part.netloc for part in parts):
             raise ValueError("the key belongs in executor_api_key, not in the URL")
-        scheme = parts[0].scheme
-        if scheme not in ("http", "https") or any(
-            part.scheme != scheme or not part.hostname or part.path.strip("/") or part.query for part in parts
-        ):
-            raise ValueError(f"{url!r} isn't an executor's URL; {_FORMS}")
-        default_port = 443 if scheme == "https" else 8001
-        return cls(scheme == "https", hosts=tuple((part.hostname or "", part.port or default_port) for part in parts))
+        if any(part.scheme != scheme or part.path.strip("/") or part.query or part.fragment for part in parts):
+            raise ValueError(_MALFORMED)
+        if not all(_HOST.fullmatch(host) and port for host, port in hosts):
+            raise ValueError(_MALFORMED)
+        return cls(scheme == "https", hosts=hosts)
 
     @property
     def server_name(self) -> str:

@@ -18,6 +18,7 @@ from codemode.errors import (
 )
 from executor_sidecar.wire import MESSAGE_BYTES, SERVICE
 
+_NEVER_CONNECTED = "last error: "  # What gRPC puts before the cause when no address took the connection.
 _BALANCING = {"loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": SERVICE}}
 _OPTIONS: list[tuple[str, int | str]] = [
     ("grpc.max_receive_message_length", MESSAGE_BYTES),
@@ -42,6 +43,9 @@ def open_channel(address: Address, config: ClientConfig | None) -> grpc.Channel:
     credentials = grpc.ssl_channel_credentials(
         *(_read(config, setting) for setting in ("tls_ca_file", "tls_client_key_file", "tls_client_cert_file"))
     )
+    from codemode.core.diagnosis import tls_context  # An embedded executor starts sooner without ssl.
+
+    tls_context(config)
     if len(address.hosts) != 1:
         options = [*options, ("grpc.default_authority", address.server_name)]
     return grpc.secure_channel(target, credentials, options)
@@ -60,8 +64,14 @@ def explain(loss: StreamLostError, name: str, config: ClientConfig | None) -> Co
             return InputError(f"{name} refused the run: {loss.details}")
         case grpc.StatusCode.UNIMPLEMENTED:
             return ConfigError(f"{name} can't serve this client: {loss.details}")
+        case grpc.StatusCode.UNAVAILABLE if config and _NEVER_CONNECTED in loss.details:
+            from codemode.core.diagnosis import find_mismatch
+
+            if mismatch := find_mismatch(config, loss.details):
+                return ExecutorAuthError(f"{name} {mismatch}")
+    cause = loss.details.rpartition(_NEVER_CONNECTED)[2].removeprefix("UNKNOWN: ").removeprefix("UNAVAILABLE: ")
     remedy = ". Check executor_url, and that it runs: `codemode docker status`" if config else ""
-    return ExecutorConnectionError(f"can't reach {name}: {loss.details}{remedy}")
+    return ExecutorConnectionError(f"can't reach {name}: {cause.rstrip('.')}{remedy}")
 
 
 def _read(config: ClientConfig, setting: str) -> bytes | None:

@@ -1,0 +1,93 @@
+"""`codemode doctor`."""
+
+import platform
+import secrets
+import sys
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Literal
+
+import click
+
+from codemode import __version__
+from codemode.cli import validate
+from codemode.cli.options import config_option
+from codemode.client import Codemode
+from codemode.config import ClientConfig
+from codemode.errors import CodemodeError
+
+Finding = tuple[Literal["ok", "note", "FAIL"], str, str]
+
+# The module is an input, so that the kernel answers and not the check of imports.
+_TRY_NETWORK = """
+try:
+    __import__(module).socket().close()
+    result = True
+except OSError:
+    result = False
+"""
+
+
+@click.command("doctor", short_help="Check that scripts can run here, and say what to mend.")
+@config_option
+def command(config: Path | None) -> None:
+    """Check the settings, the executor, a tool call, the sandbox and Docker. Exits with 1 if scripts can't run."""
+    failed = False
+    for verdict, subject, detail in _findings(config):
+        click.echo(f"{verdict:6}{subject:11}{detail}")
+        failed |= verdict == "FAIL"
+    sys.exit(failed)
+
+
+def _findings(config: Path | None) -> Iterator[Finding]:
+    system = f"{platform.system()} {platform.release()} {platform.machine()}"
+    yield "ok", "version", f"Codemode {__version__}, Python {platform.python_version()}, {system}"
+    try:
+        settings, _ = validate.checked_settings(config)
+    except CodemodeError as error:
+        yield "FAIL", "settings", str(error)
+    else:
+        yield "ok", "settings", str(settings.config_file) if settings.config_file.exists() else "no codemode.yaml"
+        for warning in validate.warnings(settings):
+            yield "note", "settings", warning
+        try:
+            yield from _executor(settings)
+        except CodemodeError as error:
+            yield "FAIL", "executor", str(error)
+    yield _docker()
+
+
+def _executor(settings: ClientConfig) -> Iterator[Finding]:
+    def echo(text: str) -> str:
+        return text
+
+    with Codemode.from_client_config(settings) as client:
+        about = client._connection.describe()
+        yield "ok", "executor", f"{settings.executor_url or 'embedded'}, Python {about.python_version}"
+
+        client.registry.register(echo)
+        word = secrets.token_hex(4)
+        result = client.run("tools.echo(text=word)", inputs={"word": word})
+        if result.value == word:
+            yield "ok", "tool call", f"a script called this process and returned in {result.duration_ms:.0f} ms"
+        else:
+            yield "FAIL", "tool call", f"{result.status}: {result.error}"
+
+        if not about.seccomp or client.run(_TRY_NETWORK, inputs={"module": "_socket"}).value:
+            yield "FAIL", "sandbox", "a script can open a socket: this executor doesn't confine its runs"
+        elif about.landlock_abi:
+            yield "ok", "sandbox", f"Landlock ABI {about.landlock_abi} and seccomp"
+        else:
+            yield "note", "sandbox", "seccomp without Landlock (single_tenant): scripts can read the executor's files"
+
+
+def _docker() -> Finding:
+    """Only a note, as neither the embedded executor nor a remote one needs it."""
+    from codemode.deploy import engine
+
+    try:
+        with closing(engine.connect()) as daemon:
+            return "ok", "docker", f"engine {daemon.version()['Version']}"
+    except CodemodeError as error:
+        return "note", "docker", str(error)
