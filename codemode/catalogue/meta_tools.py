@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from codemode.catalogue import schemas
 from codemode.config import ClientConfig
 from codemode.registry import ComponentRegistry
 from codemode.tools import ToolOptions, ToolSpec
@@ -22,13 +23,16 @@ def meta_tool(name: str, view: ComponentRegistry, config: ClientConfig) -> ToolS
             "is_async": spec.is_async,
         }
 
-    def search(query: str, limit: int = 10) -> dict[str, Any]:
-        words = query.lower().split()
-        scores = {spec: sum(w in f"{spec.name} {spec.description}".lower() for w in words) for spec in view._specs()}
-        best = sorted(filter(scores.get, scores), key=lambda spec: -scores[spec])[: max(limit, 0)]
-        return {"matches": [_entry(spec) for spec in best], "count": len(best), "query": query}
+    def search_tools(query: str, limit: int = 10) -> dict[str, Any]:
+        from codemode.catalogue.search import search
+        from codemode.catalogue.stubs import signature
 
-    return ToolSpec({"__list__": list_tools, "__schema__": schema, "__search__": search}[name], ToolOptions(name))
+        found = search(view, query, limit, config.embedding_model)
+        matches = [_entry(spec) | {"signature": signature(spec)} for spec in found]
+        return {"matches": matches, "count": len(matches), "query": query}
+
+    function = {"__list__": list_tools, "__schema__": schema, "__search__": search_tools}[name]
+    return ToolSpec(function, ToolOptions(name))
 
 
 def _entry(spec: ToolSpec) -> dict[str, Any]:
@@ -36,6 +40,6 @@ def _entry(spec: ToolSpec) -> dict[str, Any]:
         "name": spec.name,
         "description": spec.description,
         "is_async": spec.is_async,
-        "has_input_schema": bool(spec.input_schema),
-        "has_output_schema": spec.output_schema is not None,
+        "has_input_schema": bool(schemas.input_of(spec)),
+        "has_output_schema": schemas.output_of(spec) is not None,
     }

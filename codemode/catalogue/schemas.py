@@ -1,7 +1,6 @@
 """Reading JSON Schemas as they come: from other people's servers, so perhaps malformed, cyclic or very deep."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
@@ -11,13 +10,18 @@ Schema = dict[str, Any]
 _MAX_PARTS = 64
 
 
-def schemas_of(spec: ToolSpec) -> tuple[Schema, Schema | None]:
-    """The input and output schemas. One broken tool mustn't cost the catalogue; calling it tells what is wrong."""
-    takes: Schema = {"additionalProperties": True}
-    with suppress(Exception):
-        takes = spec.input_schema
-        return takes, spec.output_schema
-    return takes, None
+def input_of(spec: ToolSpec) -> Schema:
+    try:
+        return spec.input_schema
+    except Exception:  # One broken tool mustn't cost the catalogue. Calling it tells what is wrong.
+        return {"additionalProperties": True}
+
+
+def output_of(spec: ToolSpec) -> Schema | None:
+    try:
+        return spec.output_schema
+    except Exception:
+        return None
 
 
 def mapping(schema: Schema, keyword: str) -> Schema:

@@ -74,7 +74,7 @@ def _alone(spec: ToolSpec) -> _Stub:
 
 
 def _render(spec: ToolSpec, definitions: Definitions) -> _Stub:
-    takes, gives = schemas.schemas_of(spec)
+    takes, gives = schemas.input_of(spec), schemas.output_of(spec)
     flat = schemas.flattened(takes, takes)
     annotator = Annotator(takes, definitions)
     fields = annotator.fields(with_alternatives(flat, takes))

@@ -1,0 +1,66 @@
+"""Finding tools by what they do."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from codemode.catalogue import keywords
+from codemode.catalogue.stubs import signature
+from codemode.core.rendering import shorten
+from codemode.errors import InputError
+
+if TYPE_CHECKING:
+    from codemode.client import Codemode
+    from codemode.registry import ComponentRegistry
+    from codemode.tools import ToolSpec
+
+_MAX_QUERY = 2000
+_FUSED = 100  # How far down each ranking is read.
+_DAMPING = 60  # The usual constant of reciprocal rank fusion.
+
+
+def search(view: ComponentRegistry, query: str, limit: int = 10, embedding_model: str | None = None) -> list[ToolSpec]:
+    """The view's best matches. A tool whose name is the whole query comes first."""
+    if limit < 0:
+        raise InputError(f"limit must be 0 or more, not {limit}")
+    query = query[:_MAX_QUERY].strip()
+    if not query or not limit:
+        return []
+    if embedding_model:
+        from codemode.catalogue import embeddings
+
+        depth = max(limit, _FUSED)
+        names = _fuse(keywords.rank(view, query, depth), embeddings.rank(embedding_model, view._specs(), query, depth))
+    else:
+        names = keywords.rank(view, query, limit)
+    present = view._shelf.specs
+    return [spec for name in dict.fromkeys([query, *names]) if name in view and (spec := present.get(name))][:limit]
+
+
+def search_text(client: Codemode, query: str, limit: int = 10, tool_filter: Iterable[str] | None = None) -> str:
+    """The best matches as stubs for a model to read, as many whole ones as fit `max_text_length`."""
+    matches = search(client.registry._filtered(tool_filter), query, limit, client.config.embedding_model)
+    if not matches:
+        return "No tool matches. Try other words, or fewer."
+    stubs: list[str] = []
+    room = client.config.max_text_length
+    for place, spec in enumerate(matches):
+        left_out = "# Also matching; search for a name to see it: " + ", ".join(repr(s.name) for s in matches[place:])
+        stub = signature(spec)
+        if stubs and len(stub) + len(left_out) + 4 > room:
+            stubs.append(left_out)
+            break
+        stubs.append(stub)
+        room -= len(stub) + 2
+    return shorten("\n\n".join(stubs), client.config.max_text_length)
+
+
+def _fuse(*rankings: list[str]) -> list[str]:
+    """By rank, since BM25 scores and cosines aren't on one scale."""
+    scores: dict[str, float] = defaultdict(float)
+    for ranking in rankings:
+        for place, name in enumerate(ranking, 1):
+            scores[name] += 1 / (_DAMPING + place)
+    return sorted(scores, key=lambda name: -scores[name])
