@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from codemode.config import ClientConfig
 from codemode.core.addresses import Address
 from codemode.core.embedded import EmbeddedExecutor
-from codemode.errors import CodemodeError, ConfigError, ExecutorConnectionError
+from codemode.errors import CodemodeError, ConfigError, ExecutorAuthError, ExecutorConnectionError
 from executor_sidecar.wire import HEARTBEAT_SECONDS, SERVICE
 
 # gRPC is imported late: an embedded executor starts while it loads, and a client that a
@@ -123,7 +123,7 @@ class Connection:
         from codemode.core.channel import explain
 
         error = explain(loss, self.name, self._config if self._remote else None)
-        if type(error) is ExecutorConnectionError:
+        if type(error) in (ExecutorConnectionError, ExecutorAuthError):
             with self._lock:  # The next run dials at once. Streams on the old channel keep it alive.
                 self._channel = None
         return error

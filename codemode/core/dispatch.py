@@ -83,6 +83,8 @@ class Dispatcher:
         self._calls_left -= 1
         if self._calls_left < 0:
             raise ProtocolError("more tool calls than max_tool_calls")
+        if self._run.time_left() < 0:  # The script is over, and this is its backlog.
+            return
         self.last_activity = time.monotonic()
         digest = journals.digest(payload)
         self._occurrences[digest] += 1
@@ -168,7 +170,7 @@ class Dispatcher:
             with self._lock:
                 if first:
                     first = self._runner_starting = False
-                if not self._queue:
+                if not self._queue or self._run.time_left() < 0:
                     self._runners -= 1
                     idle = not self._runners
                     self._changed.notify_all()
@@ -252,19 +254,18 @@ class Dispatcher:
             if self._run.ended:
                 return False
             self._hold_clock(True)
-            asked = time.monotonic()
             try:
                 approved = bool(invoker.settle(invoker.approver(call)))
             except Exception as error:
                 raise _DeniedError(f"the call to {call.name} was denied: the approver raised {error!r}") from None
             finally:
-                self._run.began += time.monotonic() - asked
                 self._hold_clock(False)
         # After a lost executor the replay needs this outcome. After the run's end, nobody expects an effect.
         return approved and not self._run.ended
 
     def _hold_clock(self, held: bool) -> None:
         with self._lock:
+            self._run.hold_clock(held)
             if not self._closed:
                 self._stream.send([pb.HostEvent(hold=held)])
 

@@ -53,6 +53,8 @@ def save(files: Mapping[str, bytes], directory: Path) -> list[Path]:
 
 
 def _checked_name(name: str | os.PathLike[str]) -> str:
+    if not isinstance(name, str | os.PathLike):
+        raise InputError(f"a file's name is a string, not {name!r}")
     name = name.removeprefix("./") if isinstance(name, str) else Path(name).as_posix()
     try:
         check_file_name(name)

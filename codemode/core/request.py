@@ -46,6 +46,9 @@ def build_request(
         raise InputError(f"code must be a string, not {type(code).__name__}")
     if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
         raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}")
+    for name, mapping in (("inputs", inputs), ("files", files), ("env", env)):
+        if mapping is not None and not isinstance(mapping, Mapping):
+            raise InputError(f"{name} must be a mapping from names to values, not {type(mapping).__name__}")
     if language == "PYTHON" and len(code) <= config.max_code_length:
         code = source.clean(code)
     return Request(

@@ -20,7 +20,7 @@ from codemode.core.journal import Journal
 from codemode.core.logs import Log
 from codemode.core.request import Request, is_unicode
 from codemode.core.retry import Backoff, retrying
-from codemode.errors import CodemodeError, ExecutorConnectionError
+from codemode.errors import CodemodeError, ExecutorConnectionError, ExecutorOverloadedError, InputError
 from codemode.result import ExecutionResult, ScriptError, Status
 from executor_sidecar.wire.codec import CodecError
 
@@ -31,6 +31,12 @@ if TYPE_CHECKING:
     from executor_sidecar.wire import executor_pb2 as pb
 
 OnOutput = Callable[[str, str], Any]
+
+_STEP_REFUSALS = {"INVALID_ARGUMENT": InputError, "RESOURCE_EXHAUSTED": ExecutorOverloadedError}
+
+
+class _StepRefusedError(Exception):
+    """Carries the error for a step that didn't run, in a session that lives on."""
 
 
 @dataclass
@@ -62,6 +68,7 @@ class Run:
         self.ended = False
         self._log = Log(self.config.log_level)
         self._timeout: float | None = None  # As the executor granted it.
+        self._stopped_at: float | None = None
         self._cancelled = threading.Event()
         self._attempt: Attempt | None = None
         self._stream: Stream | None = None
@@ -90,7 +97,13 @@ class Run:
             self._timeout, self.began = timeout, time.monotonic()
 
     def time_left(self) -> float:
-        return self.began + (self._timeout or self.request.timeout or self.config.executor_timeout) - time.monotonic()
+        allowed = self._timeout or self.request.timeout or self.config.executor_timeout
+        return self.began + allowed - (self._stopped_at or time.monotonic())
+
+    def hold_clock(self, held: bool) -> None:
+        if self._stopped_at:
+            self.began += time.monotonic() - self._stopped_at
+        self._stopped_at = time.monotonic() if held else None
 
     def timeout_for_attempt(self) -> float:
         return max(self.time_left(), 0.001) if self._timeout else self.request.timeout or 0
@@ -155,6 +168,8 @@ class Run:
             except StreamLostError as lost:
                 loss: StreamLostError | None = lost
                 error = self.connection.failed(lost)
+            except _StepRefusedError as refused:
+                raise refused.args[0] from None
             except CodemodeError as failure:
                 loss, error = None, failure
             attempt, stream = self._attempt, self._stream
@@ -197,6 +212,8 @@ class Run:
                 session.stream, session.lost = stream, "its step was cut off"
             raise
         self._stream = None
+        if not attempt.started and (refusal := _STEP_REFUSALS.get(finished.error.type)):
+            raise _StepRefusedError(refusal(finished.error.message))
         self.journal = attempt.dispatcher.snapshot()
         result = self._conclude(attempt, finished)
         if session is None or (not attempt.started and not session.stream):
@@ -284,7 +301,8 @@ def _divergence(attempt: Attempt, journal: Journal) -> ScriptError:
     dispatcher = attempt.dispatcher
     unasked = {entry.key for entry in dispatcher.replay.unasked}
     missed = next(entry.call for key, entry in journal.entries.items() if key in unasked)
-    instead = f"; it made a different call, to {dispatcher.held[-1].entry.call.name!r}" if dispatcher.held else ""
+    other = dispatcher.held[-1].entry.call.name if dispatcher.held else None
+    instead = " with the same arguments" if other == missed.name else f"; it called {other!r}" if other else ""
     return ScriptError(
         "ReplayDiverged",
         f"the replay diverged: run again, the script didn't repeat its call to {missed.name!r}{instead}. "

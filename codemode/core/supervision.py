@@ -26,6 +26,8 @@ class Supervisor:
         dispatcher.on_idle = self._probe
 
     def note_answer(self, stalled: bool) -> None:
+        if self._probed_at is None:  # Nobody asked.
+            return
         if not stalled:
             self._stalled_since = None
         elif self._stalled_since is None or self._stalled_since < self._dispatcher.last_activity:

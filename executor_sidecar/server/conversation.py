@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from executor_sidecar.server.executor import Executor
 
 _IDLE_STREAM_SECONDS = 60
+# Refusing a stream would end its session, so these only reject the step.
+_STEP_REFUSALS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.RESOURCE_EXHAUSTED)
 
 
 class Conversation:
@@ -147,17 +149,31 @@ class Conversation:
                 run.stop()
 
     def _begin(self, start: pb.Start) -> None:
-        executor = self._executor
         if self._run and self._run.worker.listening:
             raise invalid("a stream carries one run at a time")
         while not self._busy.acquire(timeout=HEARTBEAT_SECONDS):
             if self._closed:
                 return
-        if rejection := intake.check(executor, start):
-            rejection.session_alive = start.session
-            self._outbox.put(pb.ExecutorMessage(events=[pb.ExecutorEvent(finished=rejection)]))
-            self._busy.release()
-            return
+        has_state = self._session is not None
+        try:
+            if reason := intake.check(self._executor, start):
+                self._reject(start, "ValidationError", reason)
+            else:
+                self._admit(start)
+        except RefusalError as refusal:
+            if not has_state or refusal.code not in _STEP_REFUSALS:
+                raise
+            self._reject(start, refusal.code.name, str(refusal))
+
+    def _reject(self, start: pb.Start, kind: str, reason: str) -> None:
+        """End a run and keep the stream. The reader skips what is left of the run's uploads."""
+        error = pb.Error(type=kind, message=reason)
+        finished = pb.Finished(status=pb.REJECTED, exit_code=1, error=error, session_alive=start.session)
+        self._outbox.put(pb.ExecutorMessage(events=[pb.ExecutorEvent(finished=finished)]))
+        self._busy.release()
+
+    def _admit(self, start: pb.Start) -> None:
+        executor = self._executor
         with ExitStack() as scope:
             executor.admission.enter(start.nested, abandoned=lambda: self._closed)
             scope.callback(executor.admission.leave)

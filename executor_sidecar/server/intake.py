@@ -60,8 +60,8 @@ class Events(Iterator[pb.HostEvent]):
             yield piece.data
 
 
-def check(executor: Executor, start: pb.Start) -> pb.Finished | None:
-    """The result of a run that is rejected unread, if it is. Raises if the host is at fault."""
+def check(executor: Executor, start: pb.Start) -> str | None:
+    """Why a run is rejected unread, if it is. Raises if the host is at fault."""
     if start.protocol > PROTOCOL or start.language not in pb.Language.values():
         raise RefusalError(
             grpc.StatusCode.UNIMPLEMENTED,
@@ -70,12 +70,8 @@ def check(executor: Executor, start: pb.Start) -> pb.Finished | None:
     if any(not name or "=" in name or "\0" in name + value for name, value in start.env.items()):
         raise invalid("a name in env is empty or holds '=', or a name or value holds a NUL")
     if len(start.code) > (limit := executor.settings.max_code_length):
-        reason = f"the code is {len(start.code):,} characters; the limit is {limit:,} (max_code_length)"
-    elif start.language == pb.JAVASCRIPT and not executor.pool.node:
-        reason = _NO_NODE
-    else:
-        return None
-    return pb.Finished(status=pb.REJECTED, exit_code=1, error=pb.Error(type="ValidationError", message=reason))
+        return f"the code is {len(start.code):,} characters; the limit is {limit:,} (max_code_length)"
+    return _NO_NODE if start.language == pb.JAVASCRIPT and not executor.pool.node else None
 
 
 def agree_limits(settings: ExecutorSettings, asked: pb.Limits) -> pb.Limits:

@@ -51,12 +51,23 @@ class Workspace:
         self._known = {name: version for name, version in self._known.items() if name in present}
         try:
             _check(changed, limits)
+            yield from self._read_all(changed)
         except FilesError:
             # Report them once: a session's later steps mustn't fail for files that they never touched.
             self._known = {name: _version(status) for name, status in walk(self._root)}
             raise
-        for name, size in sorted(changed.items()):
-            yield from self._read(name, size)
+
+    def _read_all(self, sizes: dict[str, int]) -> Iterator[pb.FilePiece]:
+        misnamed = None
+        for name, size in sorted(sizes.items()):
+            try:
+                check_file_name(name)
+            except ValueError as error:
+                misnamed = FilesError(str(error))
+            else:
+                yield from self._read(name, size)
+        if misnamed:
+            raise misnamed
 
     def _read(self, name: str, size: int) -> Iterator[pb.FilePiece]:
         try:
@@ -129,8 +140,3 @@ def _check(sizes: dict[str, int], limits: pb.Limits) -> None:
         raise FilesError(
             f"the run's files are {total:,} bytes; the limit is {limits.max_files_bytes:,} (max_files_bytes)"
         )
-    for name in sizes:
-        try:
-            check_file_name(name)
-        except ValueError as error:
-            raise FilesError(str(error)) from None

@@ -50,7 +50,8 @@ def encode(value: object, limit: int, *, place: str = "value", lenient: bool = F
         try:
             payload = _pack_lowered(_Lowering(limit, lenient).lower(value, max_depth))
         except _UnsupportedError as error:
-            where = place + "".join(f"[{key!r}]" for key in error.path[::-1][min(envelope, 1) :])
+            path = error.path[:-1] if envelope and type(value) is list else error.path
+            where = place + "".join(f"[{key!r}]" for key in reversed(path))
             raise CodecError(f"{where} is of type {error.kind}, which can't cross the bridge") from None
         except (_TooDeepError, RecursionError):
             raise CodecError(f"{place} contains itself or is nested past the limit of {MAX_DEPTH}") from None
@@ -143,6 +144,8 @@ class _Lowering:
         except _UnsupportedError as error:
             error.path.append(key)
             raise
+        if kind is set or kind is frozenset:  # A replay knows a call by its bytes, and a set's order can drift.
+            items.sort(key=_pack_lowered)
         code = _SEQUENCES.get(kind, _TUPLE if hashable else None)
         return items if code is None else msgpack.Ext(code, _pack_lowered(items))
 

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, SecretStr
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from executor_sidecar.wire.loading import Location, Names, Settings
+from executor_sidecar.wire.loading import ApiKey, Location, Names, Settings
 
 MIB = 1 << 20
 
@@ -48,8 +48,8 @@ class ExecutorSettings(SharedSettings):
     sidecar_host: str = "127.0.0.1"
     sidecar_port: int = Field(default=8001, ge=0, le=65535)
     sidecar_socket: str | None = None
-    api_key: SecretStr | None = None
-    previous_api_key: SecretStr | None = None
+    api_key: ApiKey | None = None
+    previous_api_key: ApiKey | None = None
     tls_cert_file: Location | None = None
     tls_key_file: Location | None = None
     tls_require_client_auth: bool = False

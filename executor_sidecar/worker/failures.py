@@ -34,7 +34,7 @@ def rejection(error: BaseException) -> Outcome:
     return Outcome("REJECTED", 1, Failure(type(error).__name__, _cut(message), max(line, 0), _cut(text)))
 
 
-def outcome_of(error: BaseException, script_files: set[str]) -> Outcome:
+def outcome_of(error: BaseException, script_files: list[str]) -> Outcome:
     if isinstance(error, SystemExit):
         return _exit_outcome(error, script_files)
     failure = _describe(error, script_files)
@@ -49,7 +49,7 @@ def outcome_of(error: BaseException, script_files: set[str]) -> Outcome:
     return Outcome("ERROR", 130 if isinstance(error, KeyboardInterrupt) else 1, failure)
 
 
-def _exit_outcome(error: SystemExit, script_files: set[str]) -> Outcome:
+def _exit_outcome(error: SystemExit, script_files: list[str]) -> Outcome:
     code = error.code or 0 if isinstance(error.code, int | None) else 1
     if not isinstance(error.code, int | None):
         print(error.code, file=sys.stderr)
@@ -62,19 +62,19 @@ def _exit_outcome(error: SystemExit, script_files: set[str]) -> Outcome:
     return Outcome("ERROR", code & 0xFF, failure)
 
 
-def _describe(error: BaseException, script_files: set[str]) -> Failure:
+def _describe(error: BaseException, script_files: list[str]) -> Failure:
     report = traceback.TracebackException.from_exception(error)
     pending = [report]
     while pending:
         part = pending.pop()
         part.stack[:] = _without_our_frames(part.stack, script_files)
         pending += filter(None, [part.__cause__, part.__context__, *(part.exceptions or ())])
-    lines = [frame.lineno or 0 for frame in report.stack if frame.filename in script_files]
+    lines = [frame.lineno or 0 for frame in report.stack if frame.filename in script_files[-1:]]
     name = next(kind.__name__ for kind in type(error).__mro__ if not kind.__name__.startswith("_"))
     return Failure(name, _cut(str(report)), lines[-1] if lines else 0, _cut("".join(report.format())))
 
 
-def _without_our_frames(stack: traceback.StackSummary, script_files: set[str]) -> list[traceback.FrameSummary]:
+def _without_our_frames(stack: traceback.StackSummary, script_files: list[str]) -> list[traceback.FrameSummary]:
     """Drop our frames, the library frames that lead from ours to the script, and those that ours end in."""
     scripted = [index for index, frame in enumerate(stack) if frame.filename in script_files]
     ours = [index for index, frame in enumerate(stack) if frame.filename.startswith(OUR_FILES)]

@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 _shown: list[bytes] = []
+_captured: list[object] = []
 
 
 def capture_shown(pyplot: Any) -> None:
@@ -18,11 +19,12 @@ def capture_shown(pyplot: Any) -> None:
 def take(value: object) -> list[bytes]:
     """The figures shown or left open since the last call, and `value` if it is another figure."""
     if pyplot := sys.modules.get("matplotlib.pyplot"):
-        if isinstance(value, pyplot.Figure):
+        if isinstance(value, pyplot.Figure) and value not in _captured:
             _capture(pyplot, value)
         _capture_open(pyplot)
     images = _shown.copy()
     _shown.clear()
+    _captured.clear()
     return images
 
 
@@ -45,3 +47,4 @@ def _capture(pyplot: Any, figure: Any) -> None:
     finally:
         pyplot.close(figure)
     _shown.append(image.getvalue())
+    _captured[:] = [figure]

@@ -1,10 +1,12 @@
 """A worker's life after confinement: take a job, run it, report."""
 
+import atexit
 import mmap
 import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
@@ -47,6 +49,8 @@ class Runtime:
             *uploads, (_, _, encoded_job) = self._bridge.next_job()
             job = _decode_job(encoded_job)
             os.environ.update(job.env)
+            if "TZ" in job.env:
+                time.tzset()
             if job.language == "JAVASCRIPT":
                 javascript.run(self._node, job.code, self._plan.max_memory_bytes)
             if not seeded:
@@ -76,9 +80,11 @@ class Runtime:
         self._print_traceback(verbatim)
         if self._outcome.status in ("OK", "ERROR"):
             if not job.session:
-                self._attempt(script.wind_down)
-            self._attempt(self._bridge.drain)
+                self._attempt(script.join_threads)
             self._attempt(lambda: report.extend((Kind.IMAGE, 0, png) for png in figures.take(script.value())))
+            if not job.session:
+                self._attempt(atexit._run_exitfuncs)  # Only now, as matplotlib's closes every figure.
+            self._attempt(self._bridge.drain)
             if not verbatim:
                 self._attempt(lambda: self._add_value(report, job.max_value_bytes))
             if not job.session:

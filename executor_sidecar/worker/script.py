@@ -2,7 +2,6 @@
 
 import ast
 import asyncio
-import atexit
 import builtins
 import contextvars
 import gc
@@ -37,7 +36,7 @@ class Script:
         self.globals = vars(main)
         self.globals["__builtins__"] = builtins
         self._bridge = bridge
-        self.files: set[str] = set()
+        self.files: list[str] = []  # One name a step.
         self._uses_tools = False
         self._loop: asyncio.AbstractEventLoop | None = None
         self._earlier_result = self._final_expression = NO_VALUE
@@ -46,7 +45,7 @@ class Script:
 
     def compile_verbatim(self, source: str) -> types.CodeType:
         sys.argv = ["-c"]
-        self.files.add("<string>")
+        self.files.append("<string>")
         return compile(source, "<string>", "exec", dont_inherit=True)
 
     def compile(self, source: str, inputs: dict[str, Any]) -> types.CodeType:
@@ -56,7 +55,7 @@ class Script:
         self.globals.update(inputs)
         self._earlier_result, self._final_expression = self.globals.get("result", NO_VALUE), NO_VALUE
         filename = f"<step {len(self.files) + 1}>" if self.files else "<script>"
-        self.files.add(filename)
+        self.files.append(filename)
         linecache.cache[filename] = (len(source), None, [f"{line}\n" for line in source.split("\n")], filename)
 
         tree = ast.parse(source, filename)
@@ -96,11 +95,9 @@ class Script:
         self._earlier_result = NO_VALUE
         return value
 
-    def wind_down(self) -> None:
-        """What the interpreter does before it exits: join threads, then run exit handlers."""
+    def join_threads(self) -> None:
         if threading.active_count() > 1:
             threading._shutdown()  # type: ignore[attr-defined]
-        atexit._run_exitfuncs()
 
     def release(self) -> None:
         """Drop the script's objects, newest first, so that files left open are flushed."""

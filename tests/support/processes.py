@@ -1,0 +1,39 @@
+"""Looking at an executor from outside, through /proc."""
+
+import re
+import time
+from contextlib import suppress
+from pathlib import Path
+
+
+def sidecar_pid(client):
+    return client._connection._embedded._process.pid
+
+
+def descendants(pid):
+    children = []
+    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+        with suppress(OSError):
+            children += map(int, listing.read_text().split())
+    return children + [below for child in children for below in descendants(child)]
+
+
+def is_alive(pid):
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    return False
+
+
+def memory(pid, field="VmRSS"):
+    return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) << 10
+
+
+def peak_memory(pid):
+    return memory(pid, "VmHWM")
+
+
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (answer := condition()) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return answer
