@@ -7,6 +7,8 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
+from typing import NoReturn
 
 from executor_sidecar.server.lifetime import running
 from executor_sidecar.server.listening import ListenError, Server, accepted_keys
@@ -20,15 +22,20 @@ _CANNOT_START = 78  # EX_CONFIG: starting it again won't help.
 
 
 def main() -> None:
+    run(lambda: ExecutorSettings.from_file(*sys.argv[1:2]))
+
+
+def run(load: Callable[[], ExecutorSettings], on_listening: Callable[[Server], None] | None = None) -> NoReturn:
+    """Serve until a signal comes, and end the process."""
     try:
-        serve(ExecutorSettings.from_file(*sys.argv[1:2]))
+        serve(load(), on_listening)
     except (SettingsError, ListenError, CannotConfineError) as error:
         Log("ERROR")("cannot_start", logging.ERROR, reason=str(error))
         os._exit(_CANNOT_START)
     os._exit(0)
 
 
-def serve(settings: ExecutorSettings) -> None:
+def serve(settings: ExecutorSettings, on_listening: Callable[[Server], None] | None = None) -> None:
     keys = accepted_keys(settings)
     stopping = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -40,6 +47,8 @@ def serve(settings: ExecutorSettings) -> None:
     with running(settings, directory, Zygote(), keys) as server:
         address = server.listen(settings)
         server.grpc.start()
+        if on_listening:
+            on_listening(server)
         log, abi = server.executor.log, server.executor.pool.plan.landlock_abi
         log("listening", address=address, tls=settings.tls_enabled, landlock_abi=abi)
         if not abi:
