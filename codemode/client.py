@@ -2,8 +2,9 @@
 
 import os
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 from codemode.config import ClientConfig
 from codemode.core import rendering, threads
@@ -15,9 +16,16 @@ from codemode.core.request import Request, build_request
 from codemode.core.resuming import Claim, Resumptions
 from codemode.core.retry import retrying
 from codemode.core.run import OnOutput, Run, run_off_loop
+from codemode.integrations import require
 from codemode.registry import ComponentRegistry
 from codemode.result import ExecutionResult
 from codemode.session import Session
+
+if TYPE_CHECKING:
+    from crewai.tools import BaseTool as CrewAITool
+    from langchain_core.tools import BaseTool as LangChainTool
+
+    from codemode.integrations.mcp.servers import McpServer
 
 ToolFilter = Iterable[str] | None
 
@@ -48,6 +56,7 @@ class Codemode:
         embedded = not (_config and _config.executor_url and _confined)
         self._connection = Connection(self.config, embedded=embedded, confined=_confined)
         self._resumptions = Resumptions()
+        self._mcp_servers: list[McpServer] = []
         weakref.finalize(self, self._connection.close)
 
     @classmethod
@@ -70,8 +79,12 @@ class Codemode:
         approver: Approver | None = None,
         middleware: Sequence[Middleware] = (),
     ) -> Self:
-        """Like `from_env`, with this file and the .env beside it."""
-        return cls.from_client_config(ClientConfig.from_file(path), registry, approver=approver, middleware=middleware)
+        """Like `from_env`, with this file and the .env beside it. An MCP client's JSON file gives only servers."""
+        from codemode.integrations.mcp.definitions import is_client_file
+
+        foreign = is_client_file(Path(path), ClientConfig.sections())
+        config = ClientConfig() if foreign else ClientConfig.from_file(path)
+        return cls(registry, approver=approver, middleware=middleware, _config=config)._with_servers(Path(path))
 
     @classmethod
     def from_client_config(
@@ -82,7 +95,7 @@ class Codemode:
         approver: Approver | None = None,
         middleware: Sequence[Middleware] = (),
     ) -> Self:
-        return cls(registry, approver=approver, middleware=middleware, _config=config)
+        return cls(registry, approver=approver, middleware=middleware, _config=config)._with_servers(config.config_file)
 
     def execute(self, code: str, execution_timeout: float | None = None, tool_filter: ToolFilter = None) -> str:
         """Run a script. Returns its value as JSON, else what it printed, or `ERROR: ` and what went wrong."""
@@ -207,6 +220,50 @@ class Codemode:
 
         return render_stubs(self.registry._filtered(tool_filter)._specs())
 
+    def as_crewai_tool(
+        self,
+        tool_filter: ToolFilter = None,
+        *,
+        name: str = "execute",
+        context: Any = None,
+        session: bool = False,
+        timeout: float | None = None,
+        on_result: Callable[[ExecutionResult], object] | None = None,
+    ) -> "CrewAITool":
+        """This client as one CrewAI tool, with the argument `code`. Its results are never cached.
+
+        Args:
+            context: What tools get from `current_context()`. A ContextVar is read at each call.
+            session: Keep variables and files from call to call, apart for each context.
+            timeout: Seconds for each script.
+            on_result: Gets each whole result: its files and images, or the continuation of a pause.
+        """
+        require("crewai", "codemode.integrations.crewai")
+        from codemode.integrations import crewai, runner
+
+        return crewai.make_tool(runner.Runner(self, tool_filter, name, context, session, timeout, on_result))
+
+    def as_langchain_tool(
+        self,
+        tool_filter: ToolFilter = None,
+        *,
+        name: str = "execute",
+        context: Any = None,
+        session: bool = False,
+        timeout: float | None = None,
+        on_result: Callable[[ExecutionResult], object] | None = None,
+        claim: Claim | None = None,
+    ) -> "LangChainTool":
+        """This client as one LangChain tool, with the argument `code`. Files and images are its artifact.
+
+        The options are those of `as_crewai_tool`. Without a `context`, each request gives its own, and sessions
+        are kept by `thread_id`. In a graph with a checkpointer a pause is an interrupt; `claim` is as in `resume`.
+        """
+        require("langchain", "codemode.integrations.langchain")
+        from codemode.integrations import langchain, runner
+
+        return langchain.make_tool(runner.Runner(self, tool_filter, name, context, session, timeout, on_result), claim)
+
     def packages(self) -> dict[str, str]:
         """The packages that scripts can import without `libraries`: name to version."""
         return dict(sorted(retrying(self.config, self._connection.describe).packages.items()))
@@ -216,8 +273,11 @@ class Codemode:
         return self._connection.is_serving()
 
     def close(self) -> None:
-        """End this client's runs and sessions, and its embedded executor."""
+        """End this client's runs and sessions, its embedded executor, and the MCP servers of its config."""
         self._connection.close()
+        servers, self._mcp_servers = self._mcp_servers, []
+        for server in servers:
+            server._release()
 
     def __enter__(self) -> Self:
         return self
@@ -230,6 +290,16 @@ class Codemode:
 
     async def __aexit__(self, *exception: object) -> None:
         await threads.in_thread(self.close)
+
+    def _with_servers(self, path: Path) -> Self:
+        if path.exists():
+            from codemode.integrations.mcp import definitions
+
+            if listed := definitions.read(path):
+                from codemode.integrations.mcp import servers
+
+                self._mcp_servers = servers.add(self.registry, listed)
+        return self
 
     def _invoker(self, tool_filter: ToolFilter, context: Any) -> Invoker:
         return Invoker(self.config, self.registry._filtered(tool_filter), self._middleware, self._approver, context)

@@ -3,15 +3,22 @@
 import copy
 import importlib
 import inspect
+import os
+import sys
 import threading
 import warnings
-from collections.abc import Iterable
-from difflib import get_close_matches
-from typing import Any, Self, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
+from codemode.catalogue.near import near_names
 from codemode.core.rendering import META_TOOLS
 from codemode.errors import ComponentAlreadyExistsError, ComponentNotFoundError, InputError
+from codemode.integrations.foreign import is_foreign
 from codemode.tools import Approval, Schema, ToolOptions, ToolSpec, is_marked
+
+if TYPE_CHECKING:
+    from codemode.integrations.mcp.servers import McpServer
 
 _Tool = TypeVar("_Tool")
 
@@ -21,6 +28,7 @@ class _Shelf:
 
     def __init__(self) -> None:
         self.specs: dict[str, ToolSpec] = {}
+        self.servers: dict[str, McpServer] = {}
         self.lock = threading.Lock()
         self.version = 0  # Counts changes, for what is derived from the tools.
 
@@ -42,7 +50,7 @@ class ComponentRegistry:
         overwrite: bool = False,
         requires_approval: Approval | None = None,
     ) -> None:
-        """Register a function or an object with `run`. What isn't given comes from its hints and docstring."""
+        """Register a function, an object with `run` or a framework's tool. What isn't given comes from the tool."""
         options = ToolOptions(name, description, input_schema, output_schema, requires_approval)
         self._add(ToolSpec(tool, options), overwrite)
 
@@ -52,13 +60,55 @@ class ComponentRegistry:
         return tool
 
     def discover_tools(self, module: object) -> list[str]:
-        """Register what `@tool` marks in a module, given as such or by name, or on any object."""
+        """Register what `@tool` marks, and frameworks' tools, in a module (or its name) or on any object."""
         holder = importlib.import_module(module) if isinstance(module, str) else module
-        names = [name for name, member in inspect.getmembers_static(holder) if is_marked(member)]
+        names = [name for name, found in inspect.getmembers_static(holder) if is_marked(found) or is_foreign(found)]
         specs = [ToolSpec(getattr(holder, name), ToolOptions()) for name in names]
-        for spec in specs:
-            self._add(spec, overwrite=False)
+        self._refuse_if_scoped()
+        self._replace([], specs)
         return list(dict.fromkeys(spec.name for spec in specs))
+
+    def add_mcp_server(
+        self,
+        name: str,
+        command: Sequence[str | os.PathLike[str]] | None = None,
+        *,
+        url: str | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        transport: Literal["stdio", "http", "sse"] | None = None,
+        requires_approval: bool | Iterable[str] = False,
+        call_timeout: float | None = None,
+        start_timeout: float | None = None,
+    ) -> "McpServer":
+        """Start an MCP server, or connect to one, and register its tools as `name.tool`.
+
+        `requires_approval` is True for all of them, or holds the server's own names for some.
+        """
+        from codemode.integrations.mcp import definitions, servers
+
+        self._refuse_if_scoped()
+        definition = definitions.Definition.checked(
+            f"MCP server {name!r}",
+            command=command,
+            url=url,
+            env=env,
+            cwd=cwd,
+            headers=headers,
+            transport=transport,
+            requires_approval=requires_approval,
+            call_timeout=call_timeout,
+            start_timeout=start_timeout,
+        )
+        return servers.add(self, {name: definition})[0]
+
+    def add_mcp_servers(self, path: str | os.PathLike[str]) -> "list[McpServer]":
+        """Add each server in the `mcpServers` block of an MCP client's JSON file, or of a codemode.yaml."""
+        from codemode.integrations.mcp import definitions, servers
+
+        self._refuse_if_scoped()
+        return servers.add(self, definitions.read(Path(path).expanduser()))
 
     def get_tool(self, name: str) -> Any:
         """The object that was registered."""
@@ -86,7 +136,7 @@ class ComponentRegistry:
         names = [tool_filter] if isinstance(tool_filter, str) else list(tool_filter)
         for name in names:
             if name not in self and name not in META_TOOLS:
-                warnings.warn(f"tool_filter: {self._not_found(name)}", stacklevel=4)
+                warnings.warn(f"tool_filter: {self._not_found(name)}", stacklevel=_callers_level())
         return self.scoped(names)
 
     def _spec(self, name: str) -> ToolSpec:
@@ -101,21 +151,43 @@ class ComponentRegistry:
     def _not_found(self, name: str) -> ComponentNotFoundError:
         """It draws only on this view, so a hidden tool looks like one that doesn't exist."""
         name = str(name)[:200]
-        near = " or ".join(map(repr, get_close_matches(name, self.list_tools(), n=2)))
+        near = " or ".join(map(repr, near_names(name, self.list_tools())))
         hint = f"did you mean {near}?" if near else "tools['__list__'].run() lists those there are"
         return ComponentNotFoundError(f"no tool {name!r}; {hint}")
 
-    def _add(self, spec: ToolSpec, overwrite: bool) -> None:
+    def _refuse_if_scoped(self) -> None:
         if self._scope is not None:
             raise InputError("a scoped view is read-only; register the tool on the registry that it came from")
-        if spec.name in META_TOOLS:
-            raise InputError(f"{spec.name!r} is the name of a meta-tool")
+
+    def _add(self, spec: ToolSpec, overwrite: bool) -> None:
+        self._refuse_if_scoped()
+        self._replace([], [spec], overwrite)
+
+    def _replace(self, old: list[ToolSpec], new: list[ToolSpec], overwrite: bool = False) -> None:
+        """All or nothing. A name that stays is never missing in between."""
+        specs = self._shelf.specs
         with self._shelf.lock:
-            present = self._shelf.specs.get(spec.name)
-            if present is None or overwrite:
-                self._shelf.specs[spec.name] = spec
-                self._shelf.version += 1
-            elif present.source != spec.source or spec.requires_approval not in (False, present.requires_approval):
-                raise ComponentAlreadyExistsError(
-                    f"a different tool is registered as {spec.name!r}; pass overwrite=True to replace it"
-                )
+            leaving = {spec.name for spec in old if specs.get(spec.name) is spec}
+            arriving: dict[str, ToolSpec] = {}
+            for spec in new:
+                if spec.name in META_TOOLS:
+                    raise InputError(f"{spec.name!r} is the name of a meta-tool")
+                present = arriving.get(spec.name) or (None if spec.name in leaving else specs.get(spec.name))
+                if present is None or overwrite:
+                    arriving[spec.name] = spec
+                elif present.source != spec.source or spec.requires_approval not in (False, present.requires_approval):
+                    raise ComponentAlreadyExistsError(
+                        f"a different tool is registered as {spec.name!r}; pass overwrite=True to replace it"
+                    )
+            specs.update(arriving)
+            for name in leaving - arriving.keys():
+                del specs[name]
+            self._shelf.version += bool(arriving or leaving)
+
+
+def _callers_level() -> int:
+    """The stack level of the first frame outside this package, for a warning."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "codemode":
+        frame, level = frame.f_back, level + 1
+    return level

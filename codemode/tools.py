@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from codemode.errors import InputError
+from codemode.integrations import foreign
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -73,7 +74,12 @@ class ToolSpec:
 
     def __init__(self, source: Any, options: ToolOptions) -> None:
         self.source = source
-        self.function, found = _inspect(source)
+        self._foreign = foreign.adapt(source)
+        if adapted := self._foreign:
+            self.function = adapted.call
+            found = ToolOptions(source.name, adapted.description, adapted.input_schema, adapted.output_schema)
+        else:
+            self.function, found = _inspect(source)
         options = options.over(getattr(source, _MARK).over(found) if is_marked(source) else found)
         if not isinstance(options.name, str):
             raise InputError(f"{source!r} has no name; use register_tool(name=..., tool=...)")
@@ -81,6 +87,8 @@ class ToolSpec:
         self.description = options.description or ""
         self.requires_approval = options.requires_approval or False
         self._options = options
+        if not isinstance(self.description, str):
+            raise InputError(f"tool {self.name!r}: a description is text, not {type(self.description).__name__}")
         for schema in (options.input_schema, options.output_schema):
             if not (schema is None or isinstance(schema, dict) or hasattr(schema, "model_json_schema")):
                 raise InputError(f"tool {self.name!r}: a schema is a pydantic model or a JSON Schema dict")
@@ -94,7 +102,7 @@ class ToolSpec:
     def parameters(self) -> "Parameters":
         from codemode.core.arguments import parameters_of
 
-        return parameters_of(self.function, self._options.input_schema)
+        return parameters_of(self.function, self._options.input_schema, as_given=bool(self._foreign))
 
     @property
     def input_schema(self) -> dict[str, Any]:
@@ -104,7 +112,7 @@ class ToolSpec:
     def output_schema(self) -> dict[str, Any] | None:
         from codemode.core.arguments import output_schema_of
 
-        return output_schema_of(self.function, self._options.output_schema)
+        return output_schema_of(self._foreign.written if self._foreign else self.function, self._options.output_schema)
 
 
 def _inspect(source: Any) -> tuple[Callable[..., Any], ToolOptions]:
@@ -118,5 +126,6 @@ def _inspect(source: Any) -> tuple[Callable[..., Any], ToolOptions]:
     if not callable(source):
         raise InputError(f"a tool is a function or an object with `run`, not {type(source).__name__}")
     named = getattr(source, "func", source)  # Looks through functools.partial.
-    name = getattr(named, "__name__", None)
-    return source, ToolOptions(None if name == "<lambda>" else name, inspect.getdoc(named))
+    name = getattr(named, "__name__", None) or getattr(named, "name", None)
+    found = ToolOptions(None if name == "<lambda>" else name, inspect.getdoc(named))
+    return source, getattr(named, _MARK).over(found) if is_marked(named) else found

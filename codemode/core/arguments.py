@@ -7,14 +7,23 @@ from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from functools import cached_property
 from inspect import Parameter
-from types import SimpleNamespace
 from typing import Annotated, Any, NotRequired
 
-from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError, with_config
+from pydantic import (
+    AliasChoices,
+    AliasPath,
+    BaseModel,
+    ConfigDict,
+    PydanticUserError,
+    TypeAdapter,
+    ValidationError,
+    with_config,
+)
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 from typing_extensions import TypedDict
 
+from codemode.core import hints
 from codemode.core.rendering import jsonable, shorten
 
 Arguments = dict[str, Any]
@@ -53,15 +62,18 @@ class Parameters(ABC):
     def call(self, validated: Arguments) -> Any:
         return self._function(**validated)
 
+    def _unknown(self, name: str) -> str:
+        names = list(self.schema.get("properties", ()))
+        near = get_close_matches(name[:100], names, n=1)
+        hint = f"did you mean {near[0]!r}?" if near else f"it takes ({', '.join(names)})"
+        return f"unknown argument {name[:100]!r}; {hint}"
+
     def _explain(self, error: ValidationError) -> ValueError:
         problems = []
         for problem in error.errors(include_url=False)[:_PROBLEMS_SHOWN]:
             place = ".".join(map(str, problem["loc"])) or "arguments"
             if problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1:
-                names = list(self.schema.get("properties", ()))
-                near = get_close_matches(place[:100], names, n=1)
-                hint = f"did you mean {near[0]!r}?" if near else f"it takes ({', '.join(names)})"
-                problems.append(f"unknown argument {place[:100]!r}; {hint}")
+                problems.append(self._unknown(place))
             else:
                 problems.append(f"{shorten(place, 200)}: {problem['msg']}")
         return ValueError("; ".join(problems))
@@ -69,7 +81,7 @@ class Parameters(ABC):
 
 class _FromHints(Parameters):
     def __init__(self, function: Callable[..., Any]) -> None:
-        parameters = _signature(function)
+        parameters = hints.signature(function)
         self._by_position = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
         rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
         super().__init__(function, self._by_position, rest)
@@ -79,10 +91,10 @@ class _FromHints(Parameters):
             p.name: p.default for p in parameters if p.default is not p.empty and not isinstance(p.default, FieldInfo)
         }
         # A TypedDict takes any name, where a model would trip over `self`, `_x` or `model_config`.
-        hints = {p.name: _field(function, p) for p in parameters if p.kind is not p.VAR_KEYWORD}
+        fields = {p.name: _field(function, p) for p in parameters if p.kind is not p.VAR_KEYWORD}
         open_ended = any(p.kind is p.VAR_KEYWORD for p in parameters)
         config = ConfigDict(extra="allow" if open_ended else "forbid", arbitrary_types_allowed=True)
-        self._adapter: TypeAdapter[Arguments] = TypeAdapter(with_config(config)(TypedDict("Arguments", hints)))  # type: ignore[operator]
+        self._adapter: TypeAdapter[Arguments] = TypeAdapter(with_config(config)(TypedDict("Arguments", fields)))  # type: ignore[operator]
 
     @cached_property
     def schema(self) -> dict[str, Any]:
@@ -107,29 +119,58 @@ class _FromHints(Parameters):
         return self._function(*args, *named.pop(self._rest or "", ()), **named)
 
 
+class _Checked(dict[str, Any]):
+    """A model's fields, with the model and with the arguments that it was made from."""
+
+    def __init__(self, model: BaseModel, given: Arguments) -> None:
+        super().__init__(iter(model))
+        self.model = model
+        self.given = given
+
+
 class _FromModel(Parameters):
     """The function gets the model's fields, or the model itself where that is its one parameter."""
 
-    def __init__(self, function: Callable[..., Any], model: type[BaseModel]) -> None:
+    def __init__(self, function: Callable[..., Any], model: type[BaseModel], as_given: bool) -> None:
         super().__init__(function, [field.alias or name for name, field in model.model_fields.items()])
         self._model = model
-        parameters = _signature(function)
-        self._takes_model = len(parameters) == 1 and _hint(function, parameters[0].annotation) is model
+        self._as_given = as_given
+        parameters = hints.signature(function)
+        self._takes_model = len(parameters) == 1 and hints.resolve(function, parameters[0].annotation) is model
+        # By default pydantic drops an unknown key, and a misspelt `dry_run` would go unnoticed.
+        reshapes = any(one.info.mode != "after" for one in model.__pydantic_decorators__.model_validators.values())
+        self._known = None if reshapes or model.model_config.get("extra") else _keys_of(model)
 
     @cached_property
     def schema(self) -> dict[str, Any]:
-        return _json_schema(TypeAdapter(self._model), "validation")
+        schema = _json_schema(TypeAdapter(self._model), "validation")
+        if self._known is not None and self._known == schema.get("properties", {}).keys():
+            schema["additionalProperties"] = False
+        return schema
 
     def validate(self, arguments: Arguments) -> Arguments:
+        if self._known is not None and (unknown := arguments.keys() - self._known):
+            raise ValueError(self._unknown(min(unknown)))
         try:
-            return dict(self._model.model_validate(arguments))
+            return _Checked(self._model.model_validate(arguments), arguments)
         except ValidationError as error:
             raise self._explain(error) from None
 
     def call(self, validated: Arguments) -> Any:
+        assert isinstance(validated, _Checked)
         if self._takes_model:
-            return self._function(self._model.model_construct(**validated))
-        return self._function(**validated)
+            return self._function(validated.model)
+        return self._function(**(validated.given if self._as_given else validated))
+
+
+def _keys_of(model: type[BaseModel]) -> set[object]:
+    by_name = model.model_config.get("populate_by_name") or model.model_config.get("validate_by_name")
+    keys: set[object] = set(model.model_fields if by_name else ())
+    for name, field in model.model_fields.items():
+        alias = field.validation_alias or name
+        choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
+        keys.update(choice.path[0] if isinstance(choice, AliasPath) else choice for choice in choices)
+    return keys
 
 
 class _FromJsonSchema(Parameters):
@@ -165,44 +206,27 @@ class _FromJsonSchema(Parameters):
         raise ValueError("; ".join(problems))
 
 
-def parameters_of(function: Callable[..., Any], schema: type[BaseModel] | dict[str, Any] | None) -> Parameters:
+def parameters_of(
+    function: Callable[..., Any], schema: type[BaseModel] | dict[str, Any] | None, *, as_given: bool = False
+) -> Parameters:
+    """`as_given` is for a function that validates for itself: a model's validators mustn't work on their own output."""
     if schema is None:
         return _FromHints(function)
-    return _FromJsonSchema(function, schema) if isinstance(schema, dict) else _FromModel(function, schema)
+    return _FromJsonSchema(function, schema) if isinstance(schema, dict) else _FromModel(function, schema, as_given)
 
 
 def output_schema_of(function: Callable[..., Any], schema: Any) -> dict[str, Any] | None:
     if isinstance(schema, dict):
         return schema
     try:
-        hint = schema or _hint(function, inspect.signature(function).return_annotation)
+        hint = schema or hints.resolve(function, inspect.signature(function).return_annotation)
         return _json_schema(TypeAdapter(hint), "serialization") or None
     except (ValueError, PydanticUserError):  # No signature, or a type that JSON Schema can't express.
         return None
 
 
-def _signature(function: Callable[..., Any]) -> list[Parameter]:
-    try:
-        return list(inspect.signature(function).parameters.values())
-    except ValueError:  # Some built-ins have none.
-        return [Parameter("args", Parameter.VAR_POSITIONAL), Parameter("kwargs", Parameter.VAR_KEYWORD)]
-
-
-def _hint(function: Callable[..., Any], annotation: Any) -> Any:
-    """Resolve one annotation, so that a name known only to type checkers doesn't cost the others."""
-    if annotation is Parameter.empty:
-        return Any
-    function = inspect.unwrap(getattr(function, "func", function))
-    scope = getattr(function, "__globals__", None) or vars(inspect.getmodule(function) or inspect)
-    try:
-        holder = SimpleNamespace(__annotations__={"hint": annotation})
-        return typing.get_type_hints(holder, scope, include_extras=True)["hint"]
-    except NameError:
-        return Any
-
-
 def _field(function: Callable[..., Any], parameter: Parameter) -> Any:
-    hint: Any = _hint(function, parameter.annotation)
+    hint: Any = hints.resolve(function, parameter.annotation)
     if parameter.kind is parameter.VAR_POSITIONAL:
         return NotRequired[list[hint]]
     if isinstance(parameter.default, FieldInfo):
@@ -217,6 +241,10 @@ class _LenientSchema(GenerateJsonSchema):
 
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
         return {}
+
+    def decimal_schema(self, schema: Any) -> dict[str, Any]:
+        """A script gets a Decimal, where JSON would have a string."""
+        return super().decimal_schema(schema) | ({"format": "decimal"} if self.mode == "serialization" else {})
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False

@@ -1,0 +1,79 @@
+"""`codemode mcp`."""
+
+import ipaddress
+import os
+import signal
+import socket
+import sys
+from pathlib import Path
+from typing import TextIO
+
+import click
+
+from codemode.cli.options import config_option, load_tools, tools_option
+
+
+@click.command("mcp")
+@config_option
+@tools_option
+@click.option("--http", is_flag=True, help="Serve streamable HTTP at /mcp, in place of stdio.")
+@click.option("--host", help="With --http. Anything but loopback needs a token.  [default: 127.0.0.1]")
+@click.option("--port", type=click.IntRange(0, 65535), help="With --http; 0 picks a free one.  [default: 8765]")
+@click.option("--token", envvar="CODEMODE_MCP_TOKEN", show_envvar=True, help="The bearer token that HTTP clients send.")
+@click.option("--session", is_flag=True, help="Over stdio, keep variables and files from one script to the next.")
+def command(
+    config: Path | None,
+    tool_modules: tuple[str, ...],
+    http: bool,
+    host: str | None,
+    port: int | None,
+    token: str | None,
+    session: bool,
+) -> None:
+    """Serve execute and search_tools over MCP, in front of your tools and the config's mcpServers."""
+    import asyncio
+
+    from codemode.client import Codemode
+    from codemode.integrations import require
+    from codemode.integrations.runner import Runner
+
+    if not http and (host or port is not None):
+        raise click.UsageError("--host and --port go with --http")
+    if http and session:
+        raise click.UsageError("--session is for stdio, which has one client; HTTP clients would share their variables")
+    listener = _listen(host or "127.0.0.1", 8765 if port is None else port, token) if http else None
+    stdio = None if http else _take_stdio()
+    require("mcp", "codemode.integrations.mcp.serving")
+    from codemode.integrations.mcp import serving
+
+    registry = load_tools(tool_modules)
+    with Codemode.from_config(config, registry) if config else Codemode.from_env(registry) as client:
+        server = serving.build_server(Runner(client, None, name="execute", session=session))
+        if stdio:
+            asyncio.run(serving.serve_stdio(server, *stdio))
+        elif listener:
+            address, port = listener.getsockname()[:2]
+            click.echo(f"Serving MCP at http://{f'[{address}]' if ':' in address else address}:{port}/mcp", err=True)
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # So that the client is closed on the way out.
+            serving.serve_http(server, listener, token)
+
+
+def _listen(host: str, port: int, token: str | None) -> socket.socket:
+    if token and not (token.isascii() and token.isprintable() and token == token.strip()):
+        raise click.UsageError("the token travels in a header: it must be printable ASCII, with no space at its ends")
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        if not (token or ipaddress.ip_address(address[0]).is_loopback):
+            raise click.UsageError(f"{host} isn't loopback, so anyone could call your tools; set CODEMODE_MCP_TOKEN")
+        return socket.create_server(address, family=family)
+    except (OSError, UnicodeError) as error:
+        raise click.ClickException(f"can't listen on {host}, port {port}: {error}") from None
+
+
+def _take_stdio() -> tuple[TextIO, TextIO]:
+    """Keep the two streams for the protocol. What a tool prints goes to stderr, and it finds nothing to read."""
+    streams = os.fdopen(os.dup(0), encoding="utf-8", errors="replace"), os.fdopen(os.dup(1), "w", encoding="utf-8")
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    return streams

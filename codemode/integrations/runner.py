@@ -1,0 +1,170 @@
+"""What every framework's tool does: run a model's script, and put the result into words."""
+
+from __future__ import annotations
+
+import re
+import threading
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel, Field
+
+from codemode.catalogue.prompt import CODE_DESCRIPTION, describe
+from codemode.errors import ExecutorOverloadedError, InputError
+from codemode.result import ExecutionResult
+from codemode.session import Session
+
+if TYPE_CHECKING:
+    from codemode.client import Codemode
+
+_RESTARTED = "Note: the session had been idle and was started anew, so earlier variables and files are gone."
+_WILL_RESTART = "The next script does that by itself."
+_PAUSED = "Those calls have not run. Don't send the script again; tell the user what waits for approval."
+_CONVERSATIONS_REMEMBERED = 1000
+
+
+class Script(BaseModel):
+    code: str = Field(description=CODE_DESCRIPTION)
+
+
+@dataclass(frozen=True)
+class Answer:
+    result: ExecutionResult
+    restarted: bool = False
+
+    @property
+    def failed(self) -> bool:
+        return not self.result.success and self.result.continuation is None
+
+    @property
+    def text(self) -> str:
+        parts = [
+            f"ERROR: {self.result.text}" if self.failed else self.result.text,
+            _RESTARTED if self.restarted else "",
+            _WILL_RESTART if self.result.session_lost else "",
+            _PAUSED if self.result.continuation else "",
+        ]
+        return "\n\n".join(filter(None, parts))
+
+
+@dataclass(eq=False)
+class _Conversation:
+    key: object
+    session: Session | None = None
+    started: bool = False
+    users: int = 0
+
+
+class Runner:
+    """Holds a tool's settings and sessions. What belongs to one request is only ever an argument."""
+
+    def __init__(
+        self,
+        client: Codemode,
+        tool_filter: Iterable[str] | None,
+        name: str,
+        context: Any = None,
+        session: bool = False,
+        timeout: float | None = None,
+        on_result: Callable[[ExecutionResult], object] | None = None,
+    ) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+            raise InputError(f"the tool's name is {name!r}; models' APIs take up to 64 letters, digits, _ and -")
+        if not isinstance(session, bool):
+            raise InputError("session is True or False; the tool opens its own sessions")
+        self.client = client
+        self.name = name
+        self._filter = (
+            None if tool_filter is None else [tool_filter] if isinstance(tool_filter, str) else [*tool_filter]
+        )
+        self._context = context
+        self._keeps_sessions = session
+        self._timeout = timeout
+        self._on_result = on_result
+        self._conversations: list[_Conversation] = []  # The least recently used first.
+        self._lock = threading.Lock()
+
+    def __deepcopy__(self, memo: object) -> Runner:
+        """Frameworks copy their tools; the copies share the client."""
+        return self
+
+    @property
+    def description(self) -> str:
+        return describe(self.client, self._filter, session=self._keeps_sessions)
+
+    def context(self, of_request: Any = None) -> Any:
+        """A context bound to the tool comes first, so that no request can replace it."""
+        if isinstance(self._context, ContextVar):
+            try:
+                return self._context.get()
+            except LookupError:
+                return None
+        return of_request if self._context is None else self._context
+
+    def run(self, code: str, context: Any, thread: object = None) -> Answer:
+        if not self._keeps_sessions:
+            return self._answer(self.client.run(code, timeout=self._timeout, tool_filter=self._filter, context=context))
+        with self._session(context, thread) as (session, restarted):
+            while True:
+                try:
+                    return self._answer(session.run(code, timeout=self._timeout, context=context), restarted)
+                except ExecutorOverloadedError as error:
+                    self._make_room(error)
+
+    async def run_async(self, code: str, context: Any, thread: object = None) -> Answer:
+        if not self._keeps_sessions:
+            run = self.client.run_async(code, timeout=self._timeout, tool_filter=self._filter, context=context)
+            return self._answer(await run)
+        with self._session(context, thread) as (session, restarted):
+            while True:
+                try:
+                    return self._answer(
+                        await session.run_async(code, timeout=self._timeout, context=context), restarted
+                    )
+                except ExecutorOverloadedError as error:
+                    self._make_room(error)
+
+    def resumed(self, result: ExecutionResult, stdout: str, stderr: str) -> Answer:
+        """A resumed run leaves out what it printed before the pause, which the model hasn't seen yet."""
+        result.stdout, result.stderr = stdout + result.stdout, stderr + result.stderr
+        return self._answer(result)
+
+    def _answer(self, result: ExecutionResult, restarted: bool = False) -> Answer:
+        try:
+            if self._on_result:
+                self._on_result(result)
+        except Exception as error:  # Frameworks retry a tool that raises, which would repeat the script's calls.
+            warnings.warn(f"on_result raised {error!r}", stacklevel=1)
+        return Answer(result, restarted)
+
+    @contextmanager
+    def _session(self, context: Any, thread: object) -> Iterator[tuple[Session, bool]]:
+        """Where the framework names no conversation, the context does: one user never gets another's variables."""
+        key = ("context", context) if thread is None else ("thread", str(thread))
+        with self._lock:
+            found = next((known for known in self._conversations if known.key == key), None) or _Conversation(key)
+            self._conversations = [known for known in self._conversations if known is not found] + [found]
+            del self._conversations[:-_CONVERSATIONS_REMEMBERED]
+            restarted = found.started and found.session is None
+            if found.session is None or found.session.lost:
+                found.session, found.started = self.client.session(tool_filter=self._filter), True
+            found.users += 1
+            session = found.session
+        try:
+            yield session, restarted
+        finally:
+            with self._lock:
+                found.users -= 1
+
+    def _make_room(self, refusal: ExecutorOverloadedError) -> None:
+        """No framework says when a conversation is over, so the one that has been quiet longest gives way."""
+        with self._lock:
+            idle = next((known for known in self._conversations if known.session and not known.users), None)
+            if "max_sessions" not in str(refusal) or not (idle and idle.session):
+                raise refusal
+            idle.session.close()
+            idle.session = None
