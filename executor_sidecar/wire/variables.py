@@ -8,7 +8,7 @@ from pathlib import Path
 from dotenv.parser import parse_stream
 from dotenv.variables import parse_variables
 
-_OURS = re.compile(r"^[ \t]*(?:export|set)?[ \t]*(?:\$env:)?(CODEMODE_\w+)", re.IGNORECASE | re.MULTILINE)
+_OURS = re.compile(r"^[ \t]*(?:(?:export|set)[ \t]+|\$env:)?(CODEMODE_\w+)", re.IGNORECASE | re.MULTILINE)
 _SINGLE_QUOTED = re.compile(r"[^=]*=\s*'")
 
 
@@ -34,12 +34,12 @@ def parse(text: str, place: Path) -> dict[str, str]:
     variables: dict[str, str] = {}
     known = dict(os.environ)
     for name, value, (source, line), _ in parse_stream(io.StringIO(text, newline=None)):
+        if not (name and name.isidentifier()) and (ours := _OURS.search(source)):
+            line += source.removesuffix(source.lstrip()).count("\n")
+            raise ValueError(f"{place}: can't read {ours[1]}: line {line} isn't NAME=value with matching quotes")
         if name is not None and value is not None:
             if not _SINGLE_QUOTED.match(source):
                 value = "".join(atom.resolve(known) for atom in parse_variables(value))
             variables[name] = value
             known[name] = os.environ.get(name, value)
-        elif name is None and (ours := _OURS.search(source)):
-            line += source.removesuffix(source.lstrip()).count("\n")
-            raise ValueError(f"{place}: can't read {ours[1]}: line {line} isn't NAME=value with matching quotes")
     return variables

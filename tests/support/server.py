@@ -8,7 +8,9 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -131,3 +133,31 @@ class Sidecar:
 
     def __exit__(self, *exception):
         self.close()
+
+
+class Doorman:
+    """A port that counts its visitors and hangs up on each, as a relay does while its executor is down."""
+
+    def __init__(self, tls=None):
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._tls = tls
+        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        self.visitors = 0
+        self._thread = threading.Thread(target=self._turn_away, daemon=True)
+        self._thread.start()
+
+    def _turn_away(self):
+        with suppress(OSError):
+            while True:
+                with self._listener.accept()[0] as visitor, suppress(OSError):
+                    self.visitors += 1
+                    if self._tls:
+                        self._tls.wrap_socket(visitor, server_side=True).close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+        self._thread.join()
