@@ -68,6 +68,8 @@ class Zygote:
 
     def take_spare(self) -> "Worker":
         """The socket of spares is the pool: this blocks only if it is empty."""
+        if self._process.poll() is not None:  # Its spares are dying with it.
+            raise ZygoteLostError
         while (worker := self._receive_worker(self._spares, spare=True)).has_hung_up():
             if worker.wait_for_exit(1) == 1:  # It failed to confine itself, and the next one would too.
                 return worker
@@ -86,9 +88,6 @@ class Zygote:
                 if answer := self._orders.recv(64):
                     return msgpack.decode(answer, type=int | None)
         return -signal.SIGKILL
-
-    def alive(self) -> bool:
-        return self._process.poll() is None
 
     def order(self, order: Order) -> None:
         self._send(order)

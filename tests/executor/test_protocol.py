@@ -1,0 +1,58 @@
+"""Clients and executors of different ages either work together or say why not."""
+
+from queue import SimpleQueue
+
+import grpc
+import pytest
+from support.server import Sidecar
+
+from codemode import CodemodeError
+from executor_sidecar.wire import executor_pb2 as pb
+from executor_sidecar.wire.executor_pb2_grpc import ExecutorStub
+
+START, GO = pb.HostEvent(start=pb.Start(protocol=1, code="pass")), pb.HostEvent(go=pb.Signal())
+
+
+@pytest.fixture(scope="module")
+def sidecar():
+    with Sidecar() as sidecar:
+        yield sidecar
+
+
+def finish(sidecar, *events):
+    requests = SimpleQueue()
+    requests.put(pb.HostMessage(events=events))
+    with grpc.insecure_channel(f"127.0.0.1:{sidecar.port}", [("grpc.enable_http_proxy", 0)]) as channel:
+        key = [("authorization", f"Bearer {sidecar.key}")]
+        try:
+            answers = ExecutorStub(channel).Run(iter(requests.get, None), metadata=key)
+            return next(event.finished for answer in answers for event in answer.events if event.HasField("finished"))
+        finally:
+            requests.put(None)
+
+
+def test_an_event_from_a_later_release_is_skipped(sidecar):
+    unknown = pb.HostEvent.FromString(b"\xf8\x07\x01")
+    assert finish(sidecar, unknown, START, unknown, GO).status == pb.OK
+
+
+def test_a_client_that_needs_a_later_protocol_is_told_to_upgrade_the_executor(sidecar, connect, monkeypatch):
+    monkeypatch.setattr("codemode.core.attempt.PROTOCOL", 2)
+    with pytest.raises(CodemodeError, match="upgrade the executor"):
+        connect(**sidecar.client_settings).run("1")
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        [START, pb.HostEvent(file=pb.FilePiece(name="../escaped")), GO],
+        [pb.HostEvent(start=pb.Start(wheels=[pb.Wheel(sha256="../..")])), GO],
+        [pb.HostEvent(start=pb.Start(wheels=[pb.Wheel(sha256="0" * 64)])), pb.HostEvent(wheel=pb.FilePiece()), GO],
+        [pb.HostEvent(start=pb.Start(env={"A=": ""})), GO],
+    ],
+    ids=["file name", "wheel name", "wheel content", "env"],
+)
+def test_the_executor_checks_what_a_client_should_have(sidecar, events):
+    with pytest.raises(grpc.RpcError) as refusal:
+        finish(sidecar, *events)
+    assert refusal.value.code() == grpc.StatusCode.INVALID_ARGUMENT
