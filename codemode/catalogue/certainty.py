@@ -48,6 +48,7 @@ class _Walk:
             sorted(survey.exits + survey.returns),
             sorted(survey.exits + survey.returns + survey.jumps),
         ]
+        self._yields = sorted(survey.yields)
         self._functions: dict[str, ast.FunctionDef | ast.AsyncFunctionDef] = {}
         self._filled: set[str] = set()
 
@@ -63,7 +64,8 @@ class _Walk:
             return
         match node:
             case ast.FunctionDef() | ast.AsyncFunctionDef():
-                if self._survey.bindings[node.name] == 1 and not node.decorator_list and not _is_generator(node):
+                plain = not node.decorator_list and not _spans(node, self._yields)
+                if plain and self._survey.bindings[node.name] == 1:
                     self._functions[node.name] = node
             case ast.If(test=ast.Compare(ast.Name("__name__"), [ast.Eq()], [ast.Constant("__main__")])):
                 yield from self.block([] if self._survey.bindings["__name__"] else node.body, level)
@@ -177,7 +179,3 @@ def _heading(node: ast.stmt) -> Iterator[ast.expr]:
     for part in ast.iter_child_nodes(node):
         if isinstance(inner := getattr(part, "context_expr", part), ast.expr):
             yield inner
-
-
-def _is_generator(function: ast.AST) -> bool:
-    return any(isinstance(node, ast.Yield | ast.YieldFrom) for node in ast.walk(function))

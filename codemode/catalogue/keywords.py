@@ -2,7 +2,9 @@
 
 import sqlite3
 import weakref
+from bisect import bisect_right
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import Any
 
 from codemode.catalogue import schemas
@@ -14,11 +16,15 @@ from codemode.tools import ToolSpec
 _MAX_TEXT = 8000  # Of each column.
 _MAX_WORDS = 64  # Of a query.
 _MIN_PREFIX = 3
+_MAX_HITS = 2500  # Of the words that count as rare, together.
+_MIN_RARE = 5
 
 _CREATE = """CREATE VIRTUAL TABLE tools USING fts5(
     name, description, parameters, tokenize = "porter unicode61 remove_diacritics 2 categories 'L* N* M*'")"""
 # A word counts most in the name, and least among the parameters.
-_SELECT = "SELECT rowid FROM tools WHERE tools MATCH ? {} ORDER BY bm25(tools, 3.0, 1.0, 0.5), rowid LIMIT ?"
+_SELECT = "SELECT rowid FROM tools WHERE tools MATCH :all {} ORDER BY bm25(tools, 3.0, 1.0, 0.5), rowid LIMIT :limit"
+_WITH_A_RARE_WORD = "AND +rowid IN (SELECT rowid FROM tools WHERE tools MATCH :rare)"
+_COUNT = "SELECT count(*) FROM tools WHERE tools MATCH ?"
 
 _lock = fork_safe_lock()
 _indexes: weakref.WeakKeyDictionary[object, "_Index"] = weakref.WeakKeyDictionary()
@@ -28,8 +34,8 @@ def rank(view: ComponentRegistry, query: str, limit: int) -> list[str]:
     """The names of the view's tools that share a word with the query, best first."""
     # A word holds no quotation mark, so in quotes it is never read as an operator.
     words = query_words(query)[:_MAX_WORDS]
-    whole = " OR ".join(f'"{word}"' for word in words)
-    beginnings = " OR ".join(f'"{word}"*' for word in words if len(word) >= _MIN_PREFIX)
+    whole = [f'"{word}"' for word in words]
+    beginnings = [f'"{word}"*' for word in words if len(word) >= _MIN_PREFIX]
     shelf = view._shelf
     with _lock:
         if (index := _indexes.get(shelf)) is None:
@@ -67,15 +73,27 @@ class _Index:
         self._rows = rows | {name: (row, weakref.ref(specs[name])) for row, name in new}
         self._names = {row: name for name, (row, _) in self._rows.items()}
 
-    def match(self, expression: str, scope: frozenset[str] | None, limit: int) -> list[str]:
-        if not expression:
+    def match(self, terms: list[str], scope: frozenset[str] | None, limit: int) -> list[str]:
+        hits = {term: count for term in terms if (count := self._database.execute(_COUNT, (term,)).fetchone()[0])}
+        if not hits:
             return []
+        condition = ""
         if scope is not None:
             visible = {self._rows[name][0] for name in scope if name in self._rows}
             self._database.create_function("visible", 1, visible.__contains__)
-        statement = _SELECT.format("" if scope is None else "AND visible(rowid)")
-        found = self._database.execute(statement, (expression, min(limit, len(self._rows)))).fetchall()
-        return [self._names[row] for (row,) in found]
+            condition = "AND visible(rowid)"
+        by_rarity = sorted(hits, key=hits.__getitem__)
+        rare = by_rarity[: bisect_right(list(accumulate(map(hits.__getitem__, by_rarity))), _MAX_HITS)]
+        values = {"all": " OR ".join(hits), "rare": " OR ".join(rare), "limit": min(limit, len(self._rows))}
+        # Scoring is the cost. For a long query, only tools with one of its rarer words are scored, on all its words.
+        if _MIN_RARE <= len(rare) < len(hits) and (scope is None or len(scope) > _MAX_HITS):
+            found = self._select(f"{_WITH_A_RARE_WORD} {condition}", values)
+            if len(found) == limit:
+                return found
+        return self._select(condition, values)
+
+    def _select(self, condition: str, values: dict[str, Any]) -> list[str]:
+        return [self._names[row] for (row,) in self._database.execute(_SELECT.format(condition), values)]
 
 
 def _columns(spec: ToolSpec) -> list[str]:

@@ -1,4 +1,4 @@
-"""Tools as Python stubs, which a model reads more easily than JSON Schema, and in fewer tokens."""
+"""Tools as Python stubs, which are shorter than JSON Schema and show the form of a call."""
 
 import inspect
 from collections.abc import Iterable, Iterator, Sequence

@@ -10,20 +10,25 @@ REFLECTION = frozenset(
 )
 _ONLY_LOOKING = frozenset({"dir", "len", "list", "print", "repr", "set", "sorted", "str"})
 
+# The commonest nodes that no case below matches. Trying every case is slow.
+_TELLING_NOTHING = frozenset({ast.Assign, ast.BinOp, ast.Constant, ast.Expr, ast.keyword, ast.Load, ast.Store})
+
 
 class Survey:
     def __init__(self, tree: ast.Module) -> None:
         self.bindings: Counter[str] = Counter()  # In any scope.
         self.uses: Counter[str] = Counter()
         self.imported: dict[str, str] = {}  # Local name to dotted origin.
-        self.exits: list[int] = []  # Lines, as are the next two.
+        self.exits: list[int] = []  # Lines, as are the next three.
+        self.yields: list[int] = []
         self.returns: list[int] = []
         self.jumps: list[int] = []
         self._reflects = False
         self._harmless: set[ast.AST] = set()
         self._mentions: set[ast.AST] = set()
         for node in ast.walk(tree):
-            self._note(node)
+            if type(node) not in _TELLING_NOTHING:
+                self._note(node)
 
     @property
     def tools_may_change(self) -> bool:
@@ -54,8 +59,10 @@ class Survey:
                 self._reflects = True  # setattr, or mock.patch.object.
             case ast.Import() | ast.ImportFrom():
                 self._note_import(node)
-            case ast.Return() | ast.Yield() | ast.YieldFrom():
+            case ast.Return():
                 self.returns.append(node.lineno)
+            case ast.Yield() | ast.YieldFrom():
+                self.yields.append(node.lineno)
             case ast.Break() | ast.Continue():
                 self.jumps.append(node.lineno)
             case ast.arg(arg=name) | ast.MatchMapping(rest=str(name)):

@@ -1,0 +1,132 @@
+import asyncio
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from openai.types.chat import ChatCompletionFunctionToolParam, ChatCompletionMessageFunctionToolCall
+from openai.types.chat import ChatCompletionToolMessageParam as ToolMessage
+from openai.types.responses import FunctionToolParam, ResponseFunctionToolCall
+from openai.types.responses.response_input_param import FunctionCallOutput
+from pydantic import TypeAdapter
+from support.scripted_model import ScriptedModel, last_text, tool_call
+
+from codemode import InputError, current_context
+from codemode.integrations.sdk import SdkTool
+
+
+def chat_call(arguments, name="execute"):
+    function = {"name": name, "arguments": arguments}
+    return ChatCompletionMessageFunctionToolCall(id="c1", type="function", function=function)
+
+
+def responses_call(code):
+    arguments = json.dumps({"code": code})
+    return ResponseFunctionToolCall(id="fc1", call_id="c1", type="function_call", name="execute", arguments=arguments)
+
+
+def tool_use(code):
+    return {"type": "tool_use", "id": "c1", "name": "execute", "input": {"code": code}}
+
+
+def conforms(kind, value):
+    return TypeAdapter(kind).validate_python(value) == value
+
+
+@pytest.fixture(autouse=True)
+def tools(registry):
+    registry.register_tool("whoami", lambda: current_context())
+    registry.register_tool("secret", lambda: 1)
+
+
+def test_the_definitions_have_each_apis_shape(client):
+    tool = SdkTool(client, name="python")
+    chat, responses, anthropic = map(tool.definition, ["openai-chat", "openai-responses", "anthropic"])
+    assert conforms(ChatCompletionFunctionToolParam, chat)
+    assert conforms(FunctionToolParam, responses)
+    assert anthropic == {
+        "name": "python",
+        "description": responses["description"],
+        "input_schema": responses["parameters"],
+    }
+    assert "def whoami()" in chat["function"]["description"]
+    with pytest.raises(InputError, match="openai-chat"):
+        tool.definition("openai")
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_a_call_is_answered_in_its_own_format(client, asynchronous):
+    def answer(call):
+        tool = SdkTool(client)
+        return asyncio.run(tool.answer_async(call, context=42)) if asynchronous else tool.answer(call, context=42)
+
+    code = "print(tools.whoami())"
+    call = chat_call(json.dumps({"code": code}))
+    assert answer(call) == answer(call.model_dump()) == {"role": "tool", "tool_call_id": "c1", "content": "42"}
+    assert conforms(ToolMessage, answer(call))
+    assert answer(responses_call(code)) == {"type": "function_call_output", "call_id": "c1", "output": "42"}
+    assert answer(tool_use(code)) == {"type": "tool_result", "tool_use_id": "c1", "content": "42", "is_error": False}
+    assert answer(tool_use("1 / 0"))["is_error"]
+    assert "ERROR: the arguments must be" in answer(chat_call("{"))["content"]
+
+
+@pytest.mark.parametrize(
+    "arguments", ["", '{"code": "print(', "[]", '{"code": 1}', '{"script": "1"}', "[" * 100_000], ids=len
+)
+def test_bad_arguments_are_told_to_the_model(client, arguments):
+    assert '{"code": "<the script>"}' in SdkTool(client).answer(chat_call(arguments))["content"]
+
+
+def test_a_tool_called_directly_is_pointed_to_the_script(client):
+    assert "Call 'execute' with a script" in SdkTool(client).answer(chat_call('{"code": "1"}', "whoami"))["content"]
+
+
+def test_what_is_not_a_call_is_the_callers_mistake(client):
+    with pytest.raises(InputError, match="not 'text'"):
+        SdkTool(client).answer({"type": "text", "text": "hello"})
+
+
+def test_one_filter_binds_the_definition_and_the_answers(client):
+    tool = SdkTool(client, iter(["whoami"]))
+    assert "secret" not in tool.definition("anthropic")["description"]
+    assert "no tool 'secret'" in tool.answer(tool_use("tools.secret()"))["content"]
+    assert not tool.answer(tool_use("tools.whoami()"))["is_error"]
+
+
+def test_each_conversation_keeps_its_own_variables(connect):
+    tool = SdkTool(connect(), session=True, timeout=20)
+    tool.answer(tool_use("name = tools.whoami()"), context="ann", conversation="1")
+    assert tool.answer(tool_use("print(name)"), conversation="1")["content"] == "ann"
+    assert "NameError" in tool.answer(tool_use("print(name)"), conversation="2")["content"]
+    assert "are kept" in tool.definition("anthropic")["description"]
+
+
+def test_a_script_is_held_to_the_timeout(client):
+    assert SdkTool(client, timeout=0.1).answer(tool_use("import time; time.sleep(5)"))["is_error"]
+
+
+def test_a_pause_reaches_the_caller(client, registry):
+    registry.register_tool("pay", lambda: "paid", requires_approval=True)
+    results = []
+    reply = SdkTool(client, on_result=results.append).answer(tool_use("tools.pay()"))
+    assert "paused" in reply["content"]
+    assert client.resume(results[0].continuation, approve=[results[0].pending[0].id]).value == "paid"
+
+
+def test_figures_go_to_the_apis_that_take_images(client):
+    code = "import matplotlib.pyplot as plt\nplt.plot([1, 2])\nplt.show()"
+    responses, anthropic = map(SdkTool(client).answer, [responses_call(code), tool_use(code)])
+    assert conforms(FunctionCallOutput, responses)
+    assert responses["output"][1]["image_url"].startswith("data:image/png;base64,iVBOR")
+    assert anthropic["content"][1]["source"]["data"].startswith("iVBOR")
+
+
+def test_the_example_finishes_its_task():
+    example = Path(__file__).parents[2] / "examples" / "sdk_loop.py"
+    code = "[part for part in tools.list_parts() if tools.in_stock(part) < 20]"
+    with ScriptedModel(tool_call("execute", code=code), last_text) as model:
+        ran = subprocess.run([sys.executable, example], env=os.environ | model.env, capture_output=True, text=True)
+    assert ran.stdout == '["nut", "washer"]\n', ran.stderr
+    assert "def in_stock(part: str) -> int" in model.requests[0]["tools"][0]["function"]["description"]
