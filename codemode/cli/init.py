@@ -45,7 +45,7 @@ client:
   tls_client_cert_file: {tls_client_cert_file}
   tls_client_key_file: {tls_client_key_file}
   # What a run may install with `libraries=`.
-  allowed_libraries: []
+  # allowed_libraries: [pyyaml]
 
 executor:
   sidecar_port: 8001

@@ -18,6 +18,7 @@ from codemode.errors import ConfigError
 from executor_sidecar.wire.loading import Settings
 
 _RENEWAL_DAYS = 30
+_READ_ELSEWHERE = ("CODEMODE_COMPOSE_", "CODEMODE_MCP_TOKEN")
 _CERTIFICATES = ("tls_ca_file", "tls_cert_file", "tls_client_cert_file")
 _PRIVATE_KEYS = ("tls_key_file", "tls_client_key_file")
 
@@ -88,7 +89,7 @@ def warnings(settings: ClientConfig) -> Iterator[str]:
     known = [f"CODEMODE_{name.upper()}" for name in ClientConfig.model_fields]
     known += [f"CODEMODE_DOCKER_{name.upper()}" for name in DockerSettings.model_fields]
     for name in sorted({name.upper() for name in (*variables, *os.environ)}.difference(known)):
-        if name.startswith("CODEMODE_") and not name.startswith("CODEMODE_COMPOSE_"):
+        if name.startswith("CODEMODE_") and not name.startswith(_READ_ELSEWHERE):
             tails = [variable.removeprefix("CODEMODE_") for variable in known]
             near = get_close_matches(name.removeprefix("CODEMODE_"), tails, n=1)
             yield f"{name} isn't a setting" + (f"; did you mean CODEMODE_{near[0]}?" if near else "")
