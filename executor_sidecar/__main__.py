@@ -10,6 +10,9 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
+# gRPC reads this as it loads. Its own lines, such as one for each failed handshake, aren't JSON.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
 from executor_sidecar.server.lifetime import running
 from executor_sidecar.server.listening import ListenError, Server, accepted_keys
 from executor_sidecar.server.logs import Log
