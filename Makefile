@@ -35,6 +35,12 @@ conformance: .venv/.dev
 	$(UV) pip install -q -p .venv -c constraints.txt seaborn
 	$(BIN)/python benchmarks/conformance.py $(DATA)
 
+bench: .venv-bench/.ready
+	.venv-bench/bin/python benchmarks/speed $(ONLY)
+
+soak: .venv/.core
+	$(BIN)/python benchmarks/soak.py
+
 pins: $(UV)
 	$(UV) pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 \
 		--no-header --no-annotate -o constraints.txt
@@ -50,6 +56,11 @@ $(UV):
 
 .venv/.dev: .venv/.core constraints.txt
 	$(UV) pip install -q -p .venv --compile-bytecode -c constraints.txt -e ".[dev]"
+	touch $@
+
+.venv-bench/.ready: pyproject.toml | $(UV)
+	$(UV) venv -q --allow-existing -p .venv-uv/bin/python .venv-bench
+	$(UV) pip install -q -p .venv-bench --compile-bytecode -e . pandas pydantic-monty ipykernel smolagents
 	touch $@
 
 # Stubs refuse a runtime older than their generator, so this is the oldest version that pyproject.toml allows.

@@ -34,10 +34,8 @@ def human_eval(folder: Path) -> dict[str, str]:
 
 
 def ds1000(folder: Path) -> dict[str, str]:
-    return {
-        f"DS-1000/{task['metadata']['problem_id']}": f"{task['code_context']}\ntest_execution({task['reference_code']!r})"
-        for task in records(folder / "ds1000-even.jsonl.gz")
-    }
+    tasks = {f"DS-1000/{task['metadata']['problem_id']}": task for task in records(folder / "ds1000-even.jsonl.gz")}
+    return {name: f"{task['code_context']}\ntest_execution({task['reference_code']!r})" for name, task in tasks.items()}
 
 
 def sandbox_failures(client: Codemode, programs: dict[str, str]) -> dict[str, str]:

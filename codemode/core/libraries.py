@@ -20,7 +20,7 @@ from codemode.core.wheels import Wheel, WheelStore
 from codemode.errors import LibraryError
 from executor_sidecar.wire import executor_pb2 as pb
 
-__all__ = ["Wheel", "wheels_for"]
+__all__ = ["Wheel", "resolve", "wheels_for"]
 
 # Models give the name that they import.
 _DISTRIBUTIONS = {
@@ -52,7 +52,7 @@ def wheels_for(libraries: Iterable[str], config: ClientConfig, describe: Callabl
                 f"the executor lacks '{requirement}', and installing it isn't allowed; "
                 f"add '{requirement.name}' to the setting allowed_libraries"
             )
-    return _resolve(wanted, executor, WheelStore(config.wheel_cache_dir, executor)) if missing else []
+    return resolve(wanted, executor, WheelStore(config.wheel_cache_dir, executor)) if missing else []
 
 
 def _requirements(libraries: Iterable[str]) -> Iterable[Requirement]:
@@ -70,7 +70,7 @@ def _requirements(libraries: Iterable[str]) -> Iterable[Requirement]:
         yield requirement
 
 
-def _resolve(wanted: list[Requirement], executor: pb.Description, store: WheelStore) -> list[Wheel]:
+def resolve(wanted: list[Requirement], executor: pb.Description, store: WheelStore) -> list[Wheel]:
     """Choose wheels until all that they require is met. There is no backtracking: a conflict is an error."""
     chosen: dict[str, Wheel] = {}
     for _ in range(_MAX_ROUNDS):

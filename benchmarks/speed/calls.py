@@ -1,0 +1,100 @@
+"""The cost of tool calls and of values, and how it grows."""
+
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import peers
+from msgspec import msgpack
+from timing import judge, latency, ratio, show
+
+from codemode import Codemode, ComponentRegistry
+
+SEQUENTIAL = "total = 0\nfor n in range({count}):\n    total = {add}(total, 1)\ntotal"
+MAPPED = "sum(tools.add.map([{{'a': 0, 'b': 1}}] * {count}))"
+
+
+def registry_of(**tools: object) -> ComponentRegistry:
+    registry = ComponentRegistry()
+    for name, tool in tools.items():
+        registry.register_tool(name, tool)
+    return registry
+
+
+def calls() -> None:
+    with Codemode(registry_of(add=peers.add)) as client, peers.monty() as monty:
+        contenders = {
+            "Codemode, 1,000 in sequence": lambda: client.run(SEQUENTIAL.format(count=1000, add="tools.add")).value,
+            "Monty, 1,000 in sequence": lambda: monty(SEQUENTIAL.format(count=1000, add="add")),
+            "Codemode, 10,000 through map": lambda: client.run(MAPPED.format(count=10_000)).value // 10,
+            "smolagents, in the host's own process": lambda: peers.smolagents(SEQUENTIAL.format(count=1000, add="add")),
+        }
+        figures = latency(contenders, 1000, rounds=12, per=1000)
+    sequence, theirs, mapped, _ = contenders
+    figures[mapped].samples[:] = [sample / 10 for sample in figures[mapped].samples]
+    show("A tool call", figures)
+    judge("in sequence, times Monty", ratio(figures, sequence, theirs), at_most=3)
+    judge("through map, times Monty", ratio(figures, mapped, theirs), at_most=1)
+
+
+def fan_out() -> None:
+    code = "import asyncio\nlen(await asyncio.gather(*[tools.slow() for _ in range(50)]))"
+    with Codemode(registry_of(slow=lambda: time.sleep(0.1))) as client:
+        figures = latency({"Codemode": lambda: client.run(code).value}, 50, rounds=10)
+    show("50 concurrent calls of a 100 ms tool", figures)
+    judge("seconds", figures["Codemode"].median / 1000, at_most=0.3)
+
+
+def values() -> None:
+    rows = [{"id": n, "name": f"row {n}", "score": n / 7, "active": n % 2 == 0} for n in range(100_000)]
+    floor = "Encoding, a socket and decoding"
+    for title, value in (("A 50 MB bytes value", bytes(range(250)) * 200_000), ("100,000 row dicts", rows)):
+        with Codemode(registry_of(get=lambda value=value: value)) as client:
+            contenders = {
+                "Codemode, from a tool to a script": lambda: client.run("len(tools.get())").value,
+                floor: lambda value=value: len(_over_a_socket(value)),
+            }
+            show(title, figures := latency(contenders, len(value), rounds=10))
+            judge("times that floor", ratio(figures, next(iter(contenders)), floor), at_most=3)
+
+
+def _over_a_socket(value: object) -> object:
+    payload = msgpack.encode(value)
+    sender, receiver = socket.socketpair()
+    with sender, receiver, ThreadPoolExecutor(1) as thread:
+        thread.submit(sender.sendall, payload)
+        return msgpack.decode(receiver.recv(len(payload), socket.MSG_WAITALL))
+
+
+def growth() -> None:
+    def with_tools(count: int) -> ComponentRegistry:
+        return registry_of(**{f"tool_{n}": peers.add for n in range(count)})
+
+    with Codemode(registry_of(add=peers.add, make=lambda size: bytes(size))) as client:
+        works = {
+            "tools, registered and listed": lambda times: _listed(client, with_tools(1000 * times)) == 1000 * times,
+            "calls": lambda times: client.run(MAPPED.format(count=2000 * times)).value == 2000 * times,
+            "output": lambda times: (
+                len(client.run(f"for _ in range({1000 * times}): print('x' * 99)").stdout) == 100_000 * times
+            ),
+            "value": lambda times: client.run(f"len(tools.make({5_000_000 * times}))").value == 5_000_000 * times,
+        }
+        for name, work in works.items():
+            contenders = {"Once": lambda work=work: work(1), "Ten times": lambda work=work: work(10)}
+            show(f"Ten times the {name}", figures := latency(contenders, True, rounds=7))
+            judge("times the time", ratio(figures, "Ten times", "Once"), at_most=12)
+
+    with Codemode(with_tools(1)) as few, Codemode(with_tools(10_000)) as many:
+        contenders = {
+            "With one tool": lambda: few.run("tools.tool_0(2, 2)").value,
+            "With 10,000 tools": lambda: many.run("tools.tool_0(2, 2)").value,
+        }
+        show("A run with one call", figures := latency(contenders, 4, rounds=10, turn=10, pause=0.02))
+        judge("times the time", ratio(figures, "With 10,000 tools", "With one tool"), at_most=1.1)
+
+
+def _listed(client: Codemode, registry: ComponentRegistry) -> int:
+    earlier, client.registry = client.registry, registry
+    count = client.run("tools['__list__']()['count']").value
+    client.registry = earlier
+    return count
