@@ -15,11 +15,17 @@ from codemode.errors import (
     ExecutorOverloadedError,
     InputError,
     LibraryError,
+    ModelError,
     SandboxUnavailableError,
     SessionClosedError,
 )
 
 if TYPE_CHECKING:
+    from codemode.agents.agent import CodeAgent
+    from codemode.agents.interpreter import CodeInterpreterTool as CodeInterpreterTool
+    from codemode.agents.python import run_python
+    from codemode.agents.settings import CodeConfig
+    from codemode.agents.solving import Attempt, Solution
     from codemode.client import Codemode
     from codemode.config import ClientConfig
     from codemode.registry import ComponentRegistry
@@ -28,8 +34,12 @@ if TYPE_CHECKING:
     from codemode.tools import tool
 
 __version__ = "0.1.0"
+# CodeInterpreterTool is left out, since `import *` would then need CrewAI.
 __all__ = [
+    "Attempt",
     "ClientConfig",
+    "CodeAgent",
+    "CodeConfig",
     "Codemode",
     "CodemodeError",
     "ComponentAlreadyExistsError",
@@ -43,27 +53,36 @@ __all__ = [
     "ExecutorOverloadedError",
     "InputError",
     "LibraryError",
+    "ModelError",
     "SandboxUnavailableError",
     "ScriptError",
     "Session",
     "SessionClosedError",
+    "Solution",
     "Status",
     "ToolCall",
     "current_call",
     "current_context",
+    "run_python",
     "tool",
 ]
 
 # Loaded on use, so that importing the package costs next to nothing.
 _MODULES = {
+    "Attempt": "agents.solving",
     "ClientConfig": "config",
+    "CodeAgent": "agents.agent",
+    "CodeConfig": "agents.settings",
+    "CodeInterpreterTool": "agents.interpreter",
     "Codemode": "client",
     "ComponentRegistry": "registry",
     "ExecutionResult": "result",
     "ScriptError": "result",
     "Session": "session",
+    "Solution": "agents.solving",
     "Status": "result",
     "ToolCall": "result",
+    "run_python": "agents.python",
     "tool": "tools",
 }
 

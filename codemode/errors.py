@@ -47,3 +47,7 @@ class SessionClosedError(CodemodeError):
 
 class ContinuationError(CodemodeError):
     """A continuation is damaged, already resumed or doesn't fit the request. Nothing ran."""
+
+
+class ModelError(CodemodeError):
+    """A CodeAgent's model can't be reached, refused, or gave a reply that is empty or cut off."""

@@ -6,9 +6,14 @@ import warnings
 from collections.abc import Iterator
 from itertools import islice
 
-_OPENING_FENCE = re.compile(r"([ \t]*)(`{3,}|~{3,})[ \t]*([\w+#.-]*)[^`]*")
+_OPENING_FENCE = re.compile(r"[ \t]*+(`{3,}+|~{3,}+)[ \t]*+([\w+#.-]*+)[^`]*+")
+_FENCE_AFTER_PROSE = re.compile(r"[^`]*+(`{3,}+)(\w++)[ \t]*+")
+_SYNTAX = re.compile(r"\w\(|[;=]")
 _FIRST_INDENT = re.compile(r"^([ \t]*)[^\s#]", re.MULTILINE)
-_LABELS = {"python": {"python", "python3", "py", "py3", "ipython"}, "javascript": {"javascript", "js", "node", "mjs"}}
+_LABELS = {
+    "python": {"python", "python3", "py", "py3", "ipython"},
+    "javascript": {"javascript", "js", "node", "nodejs", "mjs", "cjs"},
+}
 _MAX_CLOSINGS_TRIED = 16
 
 
@@ -21,14 +26,30 @@ def clean(source: str) -> str:
 def extract(reply: str, language: str = "python") -> str:
     """The code in a reply: the first fence in that language, else the first unlabelled one, else all of it."""
     reply = _plain_lines(reply)
-    python = language == "python"
-    if python and parse(reply):
+    if language == "python" and parse(reply):
         return reply
-    fences = list(_fences(reply.split("\n"), python))
-    labelled = [body for label, body in fences if label in _LABELS.get(language, {language})]
-    unlabelled = [body for label, body in fences if not label]
-    likely = [body for body in unlabelled if python and parse(body)]
-    return next(iter(labelled + likely + unlabelled), reply)
+    code = _fenced_code(reply, language)
+    return reply if code is None else code
+
+
+def find_code(reply: str, language: str) -> str | None:
+    """Like `extract`, but None for a reply that holds only prose or another language."""
+    reply = _dedent(_plain_lines(reply))
+    if language == "python" and _is_program(reply):
+        return reply
+    if (code := _fenced_code(reply, language)) is not None:
+        return code
+    return None if language == "python" or next(_fences(reply.split("\n"), python=False), None) else reply
+
+
+def is_fenced(code: object) -> bool:
+    return isinstance(code, str) and code.lstrip("\ufeff \t\r\n").startswith(("```", "~~~"))
+
+
+def language_named(name: str) -> str:
+    """One spelling for each language, as "javascript" for "JS"."""
+    name = str(name).strip().lower()
+    return next((language for language, labels in _LABELS.items() if name in labels), name)
 
 
 def parse(source: str) -> ast.Module | None:
@@ -38,6 +59,28 @@ def parse(source: str) -> ast.Module | None:
             return ast.parse(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
+
+
+def _fenced_code(reply: str, language: str) -> str | None:
+    python = language == "python"
+    fences = list(_fences(reply.split("\n"), python))
+    labelled = [body for label, body in fences if language_named(label) == language]
+    unlabelled = [body for label, body in fences if not label]
+    likely = [body for body in unlabelled if (_is_program(body) if python else _SYNTAX.search(body))]
+    if not (labelled or unlabelled) and language not in _LABELS:  # We don't know its other names, as cpp for C++.
+        return next((body for _, body in fences), None)
+    return next(iter(labelled + likely + unlabelled), None)
+
+
+def _is_program(source: str) -> bool:
+    """Sample output such as `42`, `[1, 2]` or `total: 3` parses too, but does nothing."""
+    tree = parse(source)
+    return any(
+        isinstance(node, ast.Call | ast.stmt)
+        and not isinstance(node, ast.Expr)
+        and not (isinstance(node, ast.AnnAssign) and node.value is None)
+        for node in (ast.walk(tree) if tree else ())
+    )
 
 
 def _plain_lines(text: str) -> str:
@@ -56,11 +99,11 @@ def _fences(lines: list[str], python: bool) -> Iterator[tuple[str, str]]:
     """Yield (label, body). A fence inside a Python string looks like the end, so later ends are tried too."""
     start = 0
     while start < len(lines):
-        opening = _OPENING_FENCE.fullmatch(lines[start])
+        opening = _OPENING_FENCE.fullmatch(lines[start]) or _FENCE_AFTER_PROSE.fullmatch(lines[start])
         start += 1
         if not opening:
             continue
-        marker, label = opening[2], opening[3].lower()
+        marker, label = opening[1], opening[2].lower()
         endings = _endings(lines, start, marker)
         end, body = next(endings)
         if python and ('"""' in body or "'''" in body) and not parse(body):

@@ -1,0 +1,59 @@
+"""One script, run in a working directory and reported as a process would be."""
+
+import os
+from collections.abc import Collection
+from typing import Any
+
+from codemode.agents import calling
+from codemode.agents.directory import copy_back, copy_in, with_line
+from codemode.client import Codemode
+from codemode.core.run import Run
+from codemode.result import ExecutionResult, Status
+
+
+def run_script(
+    client: Codemode,
+    code: str,
+    *,
+    directory: str | os.PathLike[str] | None = None,
+    allowed_libraries: Collection[str] | None = None,
+    **options: Any,
+) -> ExecutionResult:
+    """`options` are those of `build_request`."""
+    run = client._prepare(code, None, None, None, files=copy_in(directory, client.config), **options)
+    result = calling.perform(run if allowed_libraries is None else allowing(run, allowed_libraries))
+    if directory is not None:
+        copy_back(result, directory)
+    return result
+
+
+def allowing(run: Run, libraries: Collection[str]) -> Run:
+    run.config = run.config.model_copy(update={"allowed_libraries": list(libraries)})
+    return run
+
+
+def configured_libraries(client: Codemode) -> list[str] | None:
+    """The setting allowed_libraries, where someone has set it. No default of ours may widen it."""
+    return client.config.allowed_libraries if "allowed_libraries" in client.config.model_fields_set else None
+
+
+def exit_code(result: ExecutionResult) -> int:
+    return 0 if result.success else result.exit_code or 1
+
+
+def explained_stderr(result: ExecutionResult, *, has_traceback: bool = False) -> str:
+    """What the script wrote, then a traceback as Python prints it, or what ended the run."""
+    error, stderr = result.error, result.stderr
+    if result.status is Status.AWAITING_APPROVAL:
+        names = ", ".join(sorted({call.name for call in result.pending}))
+        return with_line(stderr, f"The script stopped at a call that needs approval ({names}); set an approver.")
+    if error is None or error.type == "SystemExit":
+        return stderr
+    if error.traceback and not has_traceback:
+        stderr = with_line(stderr, error.traceback)
+    if not error.traceback or result.status not in (Status.ERROR, Status.REJECTED):
+        return with_line(stderr, str(error))
+    # The executor may have added advice to the message. It goes first, so that the last line stays Python's.
+    last_line = error.traceback.rstrip().rpartition("\n")[2].removeprefix(f"{error.type}: ")
+    advice = error.message.partition(f"{last_line}. ")[2]
+    return f"{advice}\n{stderr}" if advice else stderr
