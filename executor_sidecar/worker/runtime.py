@@ -76,8 +76,7 @@ class Runtime:
 
         self._outcome = Outcome()
         report: Report = []
-        self._attempt(lambda: script.run(code))
-        self._print_traceback(verbatim)
+        self._attempt(lambda: script.run_verbatim(code) if verbatim else script.run(code))
         if self._outcome.status in ("OK", "ERROR"):
             if not job.session:
                 self._attempt(script.join_threads)

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from executor_sidecar.worker import awaiting, rewriting
 from executor_sidecar.worker.bridge import Bridge, ToolError
+from executor_sidecar.worker.failures import TimeLimitReached
 from executor_sidecar.worker.plan import Plan
 from executor_sidecar.worker.tools import Tools
 from executor_sidecar.worker.validation import Validator
@@ -81,6 +82,17 @@ class Script:
         finally:
             task.cancel()  # An interrupted step mustn't go on during the next.
             task.add_done_callback(lambda task: task.cancelled() or task.exception())
+
+    def run_verbatim(self, code: types.CodeType) -> None:
+        """An error goes to sys.excepthook. On Python 3.11, only that adds "Did you mean"."""
+        try:
+            exec(code, self.globals)
+        except (SystemExit, TimeLimitReached):
+            raise
+        except BaseException as error:
+            frames = error.__traceback__.tb_next if error.__traceback__ else None
+            sys.excepthook(type(error), error.with_traceback(frames), frames)
+            raise
 
     def value(self) -> Any:
         result = self.globals.get("result", NO_VALUE)
