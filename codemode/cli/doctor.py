@@ -15,7 +15,8 @@ from codemode.cli import validate
 from codemode.cli.options import config_option
 from codemode.client import Codemode
 from codemode.config import ClientConfig
-from codemode.errors import CodemodeError
+from codemode.deploy import engine
+from codemode.errors import CodemodeError, ConfigError
 
 Finding = tuple[Literal["ok", "note", "FAIL"], str, str]
 
@@ -32,7 +33,7 @@ except OSError:
 @click.command("doctor", short_help="Check that scripts can run here, and say what to mend.")
 @config_option
 def command(config: Path | None) -> None:
-    """Check the settings, the executor, a tool call, the sandbox and Docker. Exits with 1 if scripts can't run."""
+    """Check the settings, the executor, a tool call, the sandbox and Docker. Exits with 1 if a check fails."""
     failed = False
     for verdict, subject, detail in _findings(config):
         click.echo(f"{verdict:6}{subject:11}{detail}")
@@ -43,25 +44,29 @@ def command(config: Path | None) -> None:
 def _findings(config: Path | None) -> Iterator[Finding]:
     system = f"{platform.system()} {platform.release()} {platform.machine()}"
     yield "ok", "version", f"Codemode {__version__}, Python {platform.python_version()}, {system}"
-    try:
-        settings, _ = validate.checked_settings(config)
-    except CodemodeError as error:
-        yield "FAIL", "settings", str(error)
-    else:
-        yield "ok", "settings", str(settings.config_file) if settings.config_file.exists() else "no codemode.yaml"
-        for warning in validate.warnings(settings):
-            yield "note", "settings", warning
+    for subject, check in (("settings", _settings), ("executor", _executor), ("docker", _docker)):
         try:
-            yield from _executor(settings)
+            yield from check(config)
         except CodemodeError as error:
-            yield "FAIL", "executor", str(error)
-    yield _docker()
+            # Neither the embedded executor nor a remote one needs Docker.
+            yield "note" if subject == "docker" else "FAIL", subject, str(error)
 
 
-def _executor(settings: ClientConfig) -> Iterator[Finding]:
+def _settings(config: Path | None) -> Iterator[Finding]:
+    settings, _ = validate.checked_settings(config)
+    yield "ok", "settings", str(settings.config_file) if settings.config_file.exists() else "no codemode.yaml"
+    for warning in validate.warnings(settings):
+        yield "note", "settings", warning
+
+
+def _executor(config: Path | None) -> Iterator[Finding]:
     def echo(text: str) -> str:
         return text
 
+    try:
+        settings = ClientConfig.from_file(config)
+    except ConfigError:  # Already reported.
+        return
     with Codemode.from_client_config(settings) as client:
         about = client._connection.describe()
         yield "ok", "executor", f"{settings.executor_url or 'embedded'}, Python {about.python_version}"
@@ -82,12 +87,6 @@ def _executor(settings: ClientConfig) -> Iterator[Finding]:
             yield "note", "sandbox", "seccomp without Landlock (single_tenant): scripts can read the executor's files"
 
 
-def _docker() -> Finding:
-    """Only a note, as neither the embedded executor nor a remote one needs it."""
-    from codemode.deploy import engine
-
-    try:
-        with closing(engine.connect()) as daemon:
-            return "ok", "docker", f"engine {daemon.version()['Version']}"
-    except CodemodeError as error:
-        return "note", "docker", str(error)
+def _docker(_: Path | None) -> Iterator[Finding]:
+    with closing(engine.connect()) as daemon, engine.attempting("ask Docker for its version"):
+        yield "ok", "docker", f"engine {daemon.version()['Version']}"

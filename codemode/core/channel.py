@@ -70,6 +70,8 @@ def explain(loss: StreamLostError, name: str, config: ClientConfig | None) -> Co
             if mismatch := find_mismatch(config, loss.details):
                 return ExecutorAuthError(f"{name} {mismatch}")
     cause = loss.details.rpartition(_NEVER_CONNECTED)[2].removeprefix("UNKNOWN: ").removeprefix("UNAVAILABLE: ")
+    if cause.endswith("backend unhealthy"):  # It answered the health check with NOT_SERVING.
+        cause = "the executor is shutting down"
     remedy = ". Check executor_url, and that it runs: `codemode docker status`" if config else ""
     return ExecutorConnectionError(f"can't reach {name}: {cause.rstrip('.')}{remedy}")
 

@@ -15,7 +15,9 @@ def cli(monkeypatch):
     """Runs a command in this process. Any exception that would show as a traceback fails the test."""
     monkeypatch.setenv("GRPC_VERBOSITY", "NONE")  # As the command does, but undone afterwards.
     monkeypatch.setattr(sys, "path", sys.path.copy())
-    return lambda *words, input=None: CliRunner().invoke(main, list(map(str, words)), input, catch_exceptions=False)
+    runner = CliRunner()
+    runner.mix_stderr = False  # Click 8.1 merges the streams.
+    return lambda *words, input=None: runner.invoke(main, list(map(str, words)), input, catch_exceptions=False)
 
 
 @pytest.fixture

@@ -61,7 +61,7 @@ def test_run_keeps_the_streams_apart_and_puts_the_value_on_its_own_line(run):
     ],
 )
 def test_run_exits_as_the_script_does(run, code, exit_code, expected):
-    result = run(code, "--timeout", "0.5")
+    result = run(code, "--timeout", "30" if exit_code else "1")
     assert result.exit_code == (exit_code or result.exit_code) != 0
     assert result.stdout == "kept\n" and expected in result.stderr
 

@@ -136,7 +136,7 @@ def test_sigterm_lets_running_scripts_finish_and_refuses_new_ones_as_retryable(c
         assert client.execute("'leaves a stream open'") and client.health_check()
         sidecar.terminate()
         for late in (client, connect(**sidecar.client_settings, retry_enabled=False)):
-            with pytest.raises(ExecutorConnectionError):
+            with pytest.raises(ExecutorConnectionError, match="shutting down"):
                 late.run("tools.wait()")
             assert not late.health_check()
         assert sidecar.process.poll() is None
