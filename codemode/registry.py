@@ -122,7 +122,7 @@ class ComponentRegistry:
     def scoped(self, names: Iterable[str]) -> Self:
         """A live, read-only view of the tools with these names. A view of a view is never wider."""
         view = copy.copy(self)
-        wanted = frozenset([names] if isinstance(names, str) else names)
+        wanted = frozenset(_listed(names))
         view._scope = wanted if self._scope is None else wanted & self._scope
         return view
 
@@ -133,7 +133,7 @@ class ComponentRegistry:
         """The view for one run."""
         if tool_filter is None:
             return self
-        names = [tool_filter] if isinstance(tool_filter, str) else list(tool_filter)
+        names = _listed(tool_filter)
         for name in names:
             if name not in self and name not in META_TOOLS:
                 warnings.warn(f"tool_filter: {self._not_found(name)}", stacklevel=_callers_level())
@@ -183,6 +183,14 @@ class ComponentRegistry:
             for name in leaving - arriving.keys():
                 del specs[name]
             self._shelf.version += bool(arriving or leaving)
+
+
+def _listed(names: Iterable[str]) -> list[str]:
+    listed = [names] if isinstance(names, str) else list(names)
+    for name in listed:
+        if not isinstance(name, str):
+            raise InputError(f"a filter holds the names of tools, not {type(name).__name__} objects")
+    return listed
 
 
 def _callers_level() -> int:

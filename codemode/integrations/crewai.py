@@ -3,6 +3,7 @@
 from crewai.tools import BaseTool
 from pydantic import PrivateAttr
 
+from codemode.integrations import steps
 from codemode.integrations.runner import Runner, Script
 
 
@@ -10,10 +11,10 @@ class CodemodeTool(BaseTool):
     _runner: Runner = PrivateAttr()
 
     def _run(self, code: str) -> str:
-        return self._runner.run(code, self._runner.context()).text
+        return steps.run(self._runner.run(code, self._runner.context())).text
 
     async def _arun(self, code: str) -> str:
-        return (await self._runner.run_async(code, self._runner.context())).text
+        return (await steps.run_async(self._runner.run(code, self._runner.context()))).text
 
 
 def make_tool(runner: Runner) -> BaseTool:

@@ -8,7 +8,7 @@ from langchain_core.tools import BaseTool
 from pydantic import PrivateAttr
 
 from codemode.core.resuming import Claim
-from codemode.integrations import langgraph
+from codemode.integrations import langgraph, steps
 from codemode.integrations.runner import Runner, Script
 
 
@@ -22,13 +22,13 @@ class CodemodeTool(BaseTool):
         return args, kwargs | {"call_id": tool_call_id}
 
     def _run(self, code: str, call_id: str | None = None) -> tuple[Any, Any]:
-        return self._reply(self._call(code, call_id).run(), call_id)
+        return self._reply(steps.run(self._call(code, call_id)), call_id)
 
     async def _arun(self, code: str, call_id: str | None = None) -> tuple[Any, Any]:
-        return self._reply(await self._call(code, call_id).run_async(), call_id)
+        return self._reply(await steps.run_async(self._call(code, call_id)), call_id)
 
-    def _call(self, code: str, call_id: str | None) -> langgraph.Call:
-        return langgraph.Call(self._runner, self._claim, code, call_id, ensure_config().get("configurable", {}))
+    def _call(self, code: str, call_id: str | None) -> steps.Steps[langgraph.Outcome]:
+        return langgraph.call(self._runner, self._claim, code, call_id, ensure_config().get("configurable", {}))
 
     def _reply(self, outcome: langgraph.Outcome, call_id: str | None) -> tuple[Any, Any]:
         text, artifact = outcome["text"], outcome["artifact"]

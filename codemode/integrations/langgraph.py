@@ -5,24 +5,33 @@ node's checkpoint, and read back on the next pass, in whichever process that is.
 the same, but finds a result by the order of calls, which a ToolNode's parallel calls don't keep from pass to pass.
 """
 
+import itertools
 import threading
 import uuid
-from collections.abc import Awaitable, Callable, Generator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypedDict
+from typing import Any, ClassVar, TypedDict
+from weakref import WeakKeyDictionary
 
+from codemode.core import threads
 from codemode.core.rendering import jsonable
 from codemode.core.resuming import Claim
+from codemode.errors import CodemodeError
 from codemode.integrations.runner import Answer, Runner
+from codemode.integrations.steps import Steps, Wait, either
 from codemode.result import ToolCall
 
 # What LangGraph puts into a node's config. Outside a graph these are absent, and LangGraph isn't imported.
 _CHECKPOINTER, _RUNTIME, _SCRATCHPAD = "__pregel_checkpointer", "__pregel_runtime", "__pregel_scratchpad"
 _CHANNEL = "__codemode__"
 _HOW_TO_ANSWER = 'resume with {"approve": [id, ...], "deny": [id, ...]}, naming pending calls, each in one list'
+_CUT_OFF = (
+    "ERROR: the graph stopped while this script ran, and its result is lost. It was not run again, "
+    "since its calls may have taken effect. Check what they did before you repeat any."
+)
 
-_interrupting = threading.Lock()  # interrupt() isn't safe for two threads of one node.
+Node = Mapping[str, Any]  # The `configurable` part of the config.
 
 
 class Outcome(TypedDict):
@@ -34,94 +43,128 @@ class Outcome(TypedDict):
     printed: list[str]  # At a pause: stdout and stderr so far.
 
 
-# The logic is written once, as a generator of things to wait for: each as a blocking and an async function.
-_Wait = tuple[Callable[[], Any], Callable[[], Awaitable[Any]]]
-_Steps = Generator[_Wait, Any, Outcome]
+def call(runner: Runner, claim: Claim | None, code: str, call_id: str | None, node: Node) -> Steps[Outcome]:
+    context = runner.context(node.get("codemode_context", getattr(node.get(_RUNTIME), "context", None)))
+    start = runner.run(code, context, node.get("thread_id"))
+    if not hasattr(node.get(_CHECKPOINTER), "put_writes"):
+        return _outcome((yield from start))
+    from langgraph.errors import GraphInterrupt
+
+    this_pass = _Pass.of(node)
+    record = _Record(node, (node[_SCRATCHPAD].call_counter() if call_id is None else call_id, code))
+    try:
+        with this_pass.working():
+            yield from record.load()
+            used: list[object] = []  # The answers that this script has had.
+            outcome = yield from record.once(0, start)
+            while continuation := outcome["artifact"].get("continuation"):
+                with this_pass.lock:  # interrupt() isn't safe for two threads of one node.
+                    decision = _ask(node, code, outcome["artifact"]["pending"], used)
+                resumed = runner.resume(continuation, *outcome["printed"], context=context, claim=claim, **decision)
+                outcome = yield from record.once(len(used), resumed)
+            return outcome
+    except GraphInterrupt as pause:
+        end = partial(this_pass.end, pause)
+        yield Wait(end, partial(threads.in_thread, end))
+        raise
 
 
-@dataclass
-class Call:
-    runner: Runner
-    claim: Claim | None
-    code: str
-    call_id: str | None
-    node: Mapping[str, Any]  # The `configurable` part of the config.
+class _Pass:
+    """The calls of one pass through a node. An async node ends at its first interrupt, and abandons the others."""
 
-    def run(self) -> Outcome:
-        steps, value = self._steps(), None
+    _all: ClassVar["WeakKeyDictionary[Callable[..., Any], _Pass]"] = WeakKeyDictionary()
+    _all_lock = threading.Lock()
+
+    def __init__(self) -> None:
+        self.lock = threading.Condition()
+        self._working = 0
+        self._pause: BaseException | None = None
+
+    @classmethod
+    def of(cls, node: Node) -> "_Pass":
+        with cls._all_lock:  # The scratchpad lasts for one pass, as does this function, which can be a weak key.
+            return cls._all.setdefault(node[_SCRATCHPAD].get_null_resume, cls())
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        with self.lock:
+            if self._pause:  # Too late for this pass.
+                raise type(self._pause)(*self._pause.args)
+            self._working += 1
         try:
-            while True:
-                value = steps.send(value)[0]()
-        except StopIteration as end:
-            return end.value  # type: ignore[no-any-return]
+            yield
+        finally:
+            with self.lock:
+                self._working -= 1
+                self.lock.notify_all()
 
-    async def run_async(self) -> Outcome:
-        steps, value = self._steps(), None
-        try:
-            while True:
-                value = await steps.send(value)[1]()
-        except StopIteration as end:
-            return end.value  # type: ignore[no-any-return]
+    def end(self, pause: BaseException) -> None:
+        with self.lock:
+            self.lock.wait_for(lambda: not self._working)
+            self._pause = type(pause)(*pause.args)  # Without its traceback, which would keep the key alive.
 
-    def _steps(self) -> _Steps:
-        runner, client, saver = self.runner, self.runner.client, self.node.get(_CHECKPOINTER)
-        of_graph = getattr(self.node.get(_RUNTIME), "context", None)
-        context = runner.context(self.node.get("codemode_context", of_graph))
-        wait = _either(runner.run, runner.run_async, self.code, context, self.node.get("thread_id"))
-        if not hasattr(saver, "put_writes"):
-            return _outcome((yield wait))
-        assert saver is not None
 
-        task = self.node["checkpoint_ns"]
+class _Record:
+    """What one call has done so far, as pending writes of the checkpoint that its node started from."""
+
+    def __init__(self, node: Node, identity: tuple[object, str]) -> None:
+        task = node["checkpoint_ns"]
         graph = task.rpartition("|")[0]
-        place = {"thread_id": self.node["thread_id"], "checkpoint_ns": graph}
-        checkpoint = {"configurable": place | {"checkpoint_id": self.node["checkpoint_map"][graph]}}
-        stored = yield _either(saver.get_tuple, saver.aget_tuple, checkpoint)
-        saved = {key: value for key, channel, value in (stored and stored.pending_writes) or () if channel == _CHANNEL}
-        call = self.call_id or self.node[_SCRATCHPAD].call_counter()
-        used: list[Any] = []  # The answers that this script has had.
-        printed: list[str] = []
-        while True:
-            key = str(uuid.uuid5(uuid.NAMESPACE_OID, repr((task, call, self.code, len(used)))))
-            if key not in saved:
-                done = yield wait
-                saved[key] = _outcome(runner.resumed(done, *printed) if used else done)
-                yield _either(saver.put_writes, saver.aput_writes, checkpoint, [(_CHANNEL, saved[key])], key)
-            outcome: Outcome = saved[key]
-            if (continuation := outcome["artifact"].get("continuation")) is None:
-                return outcome
-            printed = outcome["printed"]
-            decision = self._ask(outcome["artifact"]["pending"], used)
-            wait = _either(
-                client.resume, client.resume_async, continuation, context=context, claim=self.claim, **decision
-            )
+        place = {"thread_id": node["thread_id"], "checkpoint_ns": graph, "checkpoint_id": node["checkpoint_map"][graph]}
+        self._checkpoint = {"configurable": place}
+        self._saver = node[_CHECKPOINTER]
+        self._identity = uuid.uuid5(uuid.NAMESPACE_OID, ascii((task, *identity)))
+        self._saved: dict[str, Any] = {}
 
-    def _ask(self, pending: list[dict[str, Any]], used: list[Any]) -> dict[str, list[str]]:
-        """Interrupt until an answer names a pending call. Only ids count, so no answer can reach the wrong script."""
-        from langgraph.errors import GraphInterrupt
-        from langgraph.types import interrupt
+    def load(self) -> Steps[None]:
+        stored = yield either(self._saver.get_tuple, self._saver.aget_tuple, self._checkpoint)
+        writes = (stored and stored.pending_writes) or ()
+        self._saved = {str(key): value for key, channel, value in writes if channel == _CHANNEL}
 
-        question = {"type": "codemode_approval", "code": self.code, "pending": pending}
-        ids = [call["id"] for call in pending]
-        with _interrupting:
-            while True:
-                try:
-                    answers, pause = [interrupt(question)], None
-                except (
-                    GraphInterrupt
-                ) as raised:  # Parallel calls share the node's answers: another may have drawn ours.
-                    answers, pause = self.node[_SCRATCHPAD].resume, raised
-                for answer in answers:
-                    if not any(answer is earlier for earlier in used) and (decision := _decision(answer, ids)):
-                        used.append(answer)
-                        return decision
-                if pause:
-                    raise pause
-                question["hint"] = _HOW_TO_ANSWER
+    def once(self, stage: int, work: Steps[Answer]) -> Steps[Outcome]:
+        """The start is saved first, so that a script that was cut off is never run a second time."""
+        if (saved := self._saved.get(self._key(stage))) is not None:
+            return saved  # type: ignore[no-any-return]
+        attempt = next(n for n in itertools.count() if self._key(stage, n, "failed") not in self._saved)
+        if self._key(stage, attempt, "began") in self._saved:
+            artifact = {"status": "crashed", "files": {}, "images": []}
+            return {"text": _CUT_OFF, "failed": True, "artifact": artifact, "printed": []}
+        yield self._save(True, stage, attempt, "began")
+        try:
+            outcome = _outcome((yield from work))
+        except CodemodeError:  # These are raised only when no tool was called.
+            yield self._save(True, stage, attempt, "failed")
+            raise
+        yield self._save(outcome, stage)
+        return outcome
+
+    def _save(self, value: object, *key: object) -> Wait:
+        writes = [(_CHANNEL, value)]
+        return either(self._saver.put_writes, self._saver.aput_writes, self._checkpoint, writes, self._key(*key))
+
+    def _key(self, *parts: object) -> str:
+        return str(uuid.uuid5(self._identity, repr(parts)))
 
 
-def _either(blocking: Callable[..., Any], not_blocking: Callable[..., Any], *args: Any, **kwargs: Any) -> _Wait:
-    return partial(blocking, *args, **kwargs), partial(not_blocking, *args, **kwargs)
+def _ask(node: Node, code: str, pending: list[dict[str, Any]], used: list[object]) -> dict[str, list[str]]:
+    """Interrupt until an answer names a pending call. Only ids count, so no answer can reach the wrong script."""
+    from langgraph.errors import GraphInterrupt
+    from langgraph.types import interrupt
+
+    question = {"type": "codemode_approval", "code": code, "pending": pending}
+    ids = [call["id"] for call in pending]
+    while True:
+        try:
+            answers, pause = [interrupt(question)], None
+        except GraphInterrupt as raised:  # Parallel calls share the node's answers: another may have drawn ours.
+            answers, pause = node[_SCRATCHPAD].resume, raised
+        for answer in answers:
+            if not any(answer is earlier for earlier in used) and (decision := _decision(answer, ids)):
+                used.append(answer)
+                return decision
+        if pause:
+            raise pause
+        question["hint"] = _HOW_TO_ANSWER
 
 
 def _decision(answer: object, ids: list[str]) -> dict[str, list[str]] | None:

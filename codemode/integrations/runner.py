@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field
 
 from codemode.catalogue.prompt import CODE_DESCRIPTION, describe
 from codemode.errors import ExecutorOverloadedError, InputError
+from codemode.integrations.steps import Steps, either
 from codemode.result import ExecutionResult
 from codemode.session import Session
 
@@ -48,7 +49,7 @@ class Answer:
             _WILL_RESTART if self.result.session_lost else "",
             _PAUSED if self.result.continuation else "",
         ]
-        return "\n\n".join(filter(None, parts))
+        return "\n\n".join(filter(None, parts)).encode(errors="backslashreplace").decode()  # No lone surrogate.
 
 
 @dataclass(eq=False)
@@ -76,6 +77,8 @@ class Runner:
             raise InputError(f"the tool's name is {name!r}; models' APIs take up to 64 letters, digits, _ and -")
         if not isinstance(session, bool):
             raise InputError("session is True or False; the tool opens its own sessions")
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+            raise InputError(f"timeout is a positive number of seconds, not {timeout!r}")
         self.client = client
         self.name = name
         self._filter = (
@@ -105,31 +108,20 @@ class Runner:
                 return None
         return of_request if self._context is None else self._context
 
-    def run(self, code: str, context: Any, thread: object = None) -> Answer:
+    def run(self, code: str, context: Any, thread: object = None) -> Steps[Answer]:
+        client, options = self.client, {"timeout": self._timeout, "context": context}
         if not self._keeps_sessions:
-            return self._answer(self.client.run(code, timeout=self._timeout, tool_filter=self._filter, context=context))
+            return self._answer((yield either(client.run, client.run_async, code, tool_filter=self._filter, **options)))
         with self._session(context, thread) as (session, restarted):
             while True:
                 try:
-                    return self._answer(session.run(code, timeout=self._timeout, context=context), restarted)
+                    return self._answer((yield either(session.run, session.run_async, code, **options)), restarted)
                 except ExecutorOverloadedError as error:
                     self._make_room(error)
 
-    async def run_async(self, code: str, context: Any, thread: object = None) -> Answer:
-        if not self._keeps_sessions:
-            run = self.client.run_async(code, timeout=self._timeout, tool_filter=self._filter, context=context)
-            return self._answer(await run)
-        with self._session(context, thread) as (session, restarted):
-            while True:
-                try:
-                    return self._answer(
-                        await session.run_async(code, timeout=self._timeout, context=context), restarted
-                    )
-                except ExecutorOverloadedError as error:
-                    self._make_room(error)
-
-    def resumed(self, result: ExecutionResult, stdout: str, stderr: str) -> Answer:
+    def resume(self, continuation: bytes, stdout: str, stderr: str, /, **options: Any) -> Steps[Answer]:
         """A resumed run leaves out what it printed before the pause, which the model hasn't seen yet."""
+        result = yield either(self.client.resume, self.client.resume_async, continuation, **options)
         result.stdout, result.stderr = stdout + result.stdout, stderr + result.stderr
         return self._answer(result)
 

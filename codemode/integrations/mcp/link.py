@@ -34,6 +34,7 @@ class Link:
         self._ended = asyncio.Event()
         self._expired = False
         self._cause = ""
+        self._gone = "the process exited; see its stderr" if definition.command else "the connection was lost"
         self._requests: set[asyncio.Future[Any]] = set()
         self._scope: anyio.CancelScope | None = None
         self._holder = asyncio.create_task(self._hold())
@@ -77,12 +78,12 @@ class Link:
             if answer.done():
                 return answer.result()
         except Exception as error:
-            code = getattr(getattr(error, "error", None), "code", 0)
+            code = getattr(getattr(error, "error", None), "code", 0)  # The releases name this class differently.
             if self._expired and abs(code) == -types.INVALID_REQUEST:  # Release 1 drops the sign.
                 raise SessionExpiredError("it no longer knows the session") from None
             if not self._ended.is_set() and code != types.CONNECTION_CLOSED:
-                raise RuntimeError(self._cause or _reason(error)) from None
-            raise ConnectionError(self._cause or _reason(error)) from None
+                raise RuntimeError(self._cause or self._reason(error)) from None
+            raise ConnectionError(self._cause or self._reason(error)) from None
         finally:
             self._requests.discard(answer)
             answer.cancel()
@@ -96,6 +97,13 @@ class Link:
         self._ended.set()
         if self._scope:
             self._scope.cancel()
+
+    def _reason(self, error: BaseException) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if status := getattr(getattr(error, "response", None), "status_code", None):
+            return f"it answered HTTP {status}"  # The error's own text has the URL, which may hold a key.
+        return self._gone if str(error) in ("", "Connection closed") else str(error)
 
     async def _hold(self) -> None:
         try:
@@ -116,9 +124,9 @@ class Link:
                             self._ready.set_result(session)
                             await self._watch(session)
         except Exception as error:
-            self._end(_reason(error))
+            self._end(self._reason(error))
         finally:
-            self._end("the connection was lost")
+            self._end(self._gone)
 
     async def _relay(self, incoming: Any, relay: Any) -> None:
         """The SDK doesn't say when a server has gone. Knowing it before the next call saves that call."""
@@ -126,7 +134,7 @@ class Link:
             async for message in incoming:
                 await relay.send(message)
         await asyncio.sleep(0.01)  # Lets a last answer arrive, and a failing transport give its own reason.
-        self._end("the process exited; see its stderr" if self._definition.command else "the connection was lost")
+        self._end(self._gone)
 
     async def _watch(self, session: ClientSession) -> None:
         """Release 1 would wait without end for an HTTP answer that was cut off. A ping shows the server gone."""
@@ -171,11 +179,3 @@ class Link:
 def _plain(model: Any) -> dict[str, Any]:
     """As on the wire, where the two releases agree on names."""
     return model.model_dump(mode="json", by_alias=True, exclude_none=True)  # type: ignore[no-any-return]
-
-
-def _reason(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    if status := getattr(getattr(error, "response", None), "status_code", None):
-        return f"it answered HTTP {status}"  # The error's own text has the URL, which may hold a key.
-    return str(error) or type(error).__name__

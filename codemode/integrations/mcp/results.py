@@ -30,9 +30,12 @@ def value_of(tool: dict[str, Any], result: dict[str, Any]) -> Any:
 
 
 def _wraps(tool: dict[str, Any]) -> bool:
-    """Structured content must be an object, so Python servers send any other value as {"result": value}."""
+    """Structured content must be an object, so Python servers send any other value as {"result": value}.
+
+    A class of the author's with that one field has its own name as its title.
+    """
     schema = tool.get("outputSchema") or {}
-    marked = schema.get("x-fastmcp-wrap-result") or str(schema.get("title")).endswith("Output")
+    marked = schema.get("x-fastmcp-wrap-result") or str(schema.get("title", "Output")).endswith("Output")
     return (
         bool(marked)
         and list(schema.get("properties", ())) == schema.get("required") == ["result"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import os
 import threading
 import warnings
@@ -15,6 +16,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from codemode.core.rendering import jsonable
+from codemode.core.request import is_unicode
 from codemode.errors import ComponentAlreadyExistsError, ConfigError
 from codemode.integrations import require
 from codemode.integrations.mcp import results
@@ -126,7 +128,10 @@ class McpServer:
 
     def _caller(self, tool: dict[str, Any]) -> Callable[..., Any]:
         def call(**arguments: Any) -> Any:
-            return results.value_of(tool, _submit(self._call(tool["name"], jsonable(arguments))).result())
+            plain = jsonable(arguments)
+            if not is_unicode(json.dumps(plain, ensure_ascii=False)):  # It would bring the SDK's transport down.
+                raise ValueError("an argument holds a lone surrogate, which MCP can't carry, so nothing ran")
+            return results.value_of(tool, _submit(self._call(tool["name"], plain)).result())
 
         return call
 

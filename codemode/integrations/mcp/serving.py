@@ -21,6 +21,7 @@ from codemode.catalogue.search import search_text
 from codemode.core import threads
 from codemode.core.rendering import jsonable
 from codemode.errors import CodemodeError
+from codemode.integrations import steps
 from codemode.integrations.runner import Runner, Script
 from codemode.result import ToolCall
 
@@ -77,15 +78,15 @@ def build_server(runner: Runner) -> Any:
 
 
 async def _execute(runner: Runner, request: Any, code: str) -> types.CallToolResult:
-    answer = await runner.run_async(code, None)
+    answer = await steps.run_async(runner.run(code, None))
     while continuation := answer.result.continuation:
         ids = [call.id for call in answer.result.pending]
         approved = await _ask(request, answer.result.pending)
         if approved is None:
             return _result(f"{_NOBODY_TO_ASK}\n\n{answer.text}", answer.result.images, failed=True)
         approve, deny = (ids, []) if approved else ([], ids)
-        result = await runner.client.resume_async(continuation, approve=approve, deny=deny)
-        answer = runner.resumed(result, answer.result.stdout, answer.result.stderr)
+        printed = answer.result.stdout, answer.result.stderr
+        answer = await steps.run_async(runner.resume(continuation, *printed, approve=approve, deny=deny))
     return _result(answer.text, answer.result.images, failed=answer.failed)
 
 
@@ -108,7 +109,7 @@ async def _ask(request: Any, pending: list[ToolCall]) -> bool | None:
 
 
 def _result(text: str, images: list[bytes] | None = None, *, failed: bool = False) -> types.CallToolResult:
-    content = [{"type": "text", "text": text.encode(errors="backslashreplace").decode()}]
+    content = [{"type": "text", "text": text}]
     content += [
         {"type": "image", "mimeType": "image/png", "data": base64.b64encode(png).decode()} for png in images or ()
     ]

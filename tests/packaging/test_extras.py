@@ -1,0 +1,42 @@
+"""What users get from the extras, with no constraints file."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module")
+def with_mcp_2(install):
+    programs, report = install("--editable", ".[mcp]", "mcp>=2", "pytest", "pytest-timeout")
+    assert " + mcp==2." in report
+    return programs
+
+
+def test_the_crewai_extra_resolves(install):
+    _, report = install("--dry-run", ".[crewai]")
+    assert " + crewai==" in report and " + codemode" in report
+
+
+@pytest.mark.timeout(300)
+def test_mcp_works_both_ways_with_release_2_of_the_sdk(with_mcp_2):
+    suites = [f"tests/integrations/test_mcp_{way}.py" for way in ("in", "out")]
+    command = [with_mcp_2 / "pytest", "-q", "-p", "no:cacheprovider", "--basetemp", os.path.abspath("t"), *suites]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_missing_extra_is_named(with_mcp_2):
+    program = """
+from codemode import Codemode, ConfigError
+for make in (Codemode().as_crewai_tool, Codemode().as_langchain_tool):
+    try:
+        make()
+    except ConfigError as error:
+        print(error)
+"""
+    printed = subprocess.run([with_mcp_2 / "python", "-c", program], stdout=subprocess.PIPE, text=True).stdout
+    assert 'pip install ".[crewai]"' in printed and 'pip install ".[langchain]"' in printed

@@ -1,0 +1,86 @@
+"""An MCP server as people write one with the official SDK, of either release, served from a thread on loopback."""
+
+import asyncio
+import json
+import socket
+import threading
+from contextlib import contextmanager
+
+import uvicorn
+from pydantic import BaseModel
+from starlette.responses import PlainTextResponse
+
+try:
+    from mcp.server.mcpserver import MCPServer
+except ImportError:
+    from mcp.server.fastmcp import FastMCP as MCPServer
+
+
+class Room(BaseModel):
+    name: str
+    seats: int
+
+
+def build(calls):
+    server = MCPServer("rooms", log_level="CRITICAL")
+
+    @server.tool()
+    def add(a: int, b: int) -> int:
+        """Add two numbers."""
+        calls.append("add")
+        return a + b
+
+    @server.tool()
+    def room() -> Room:
+        return Room(name="Oak", seats=4)
+
+    @server.tool()
+    def rooms() -> list[Room]:
+        return [room()]
+
+    @server.tool()
+    def as_text() -> str:
+        return json.dumps({"seats": 4})
+
+    @server.tool()
+    async def hang() -> None:
+        calls.append("hang")
+        await asyncio.sleep(100)
+
+    return server
+
+
+@contextmanager
+def serving(calls, port=0, token=None, transport="http"):
+    """Yields the URL. Leaving the block drops every connection, as a crash would."""
+    inner = build(calls).streamable_http_app() if transport == "http" else build(calls).sse_app()
+
+    async def app(scope, receive, send):
+        if token and scope["type"] == "http" and (b"authorization", f"Bearer {token}".encode()) not in scope["headers"]:
+            return await PlainTextResponse("no", 401)(scope, receive, send)
+        return await inner(scope, receive, send)
+
+    listener = socket.create_server(("127.0.0.1", port))
+    server = uvicorn.Server(uvicorn.Config(app, log_level="critical"))
+    loop, stop = asyncio.new_event_loop(), asyncio.Event()
+
+    async def serve():
+        main = asyncio.create_task(server.serve([listener]))
+        await stop.wait()
+        for acceptor in server.servers:
+            acceptor.close()
+        for connection in list(server.server_state.connections):
+            connection.transport.abort()
+        await asyncio.sleep(0.01)
+        for task in (others := asyncio.all_tasks() - {asyncio.current_task()} | {main}):
+            task.cancel()
+        await asyncio.wait(others, timeout=2)
+
+    thread = threading.Thread(target=loop.run_until_complete, args=(serve(),), daemon=True)
+    thread.start()
+    try:
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}/{'mcp' if transport == 'http' else 'sse'}"
+    finally:
+        loop.call_soon_threadsafe(stop.set)
+        thread.join()
+        loop.close()
