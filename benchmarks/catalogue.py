@@ -32,9 +32,10 @@ def registry_of(tools):
 
 
 def milliseconds(function, *arguments):
-    began = time.perf_counter()
+    """CPU time, which other work on the machine disturbs less. Nothing measured here waits."""
+    began = time.process_time()
     function(*arguments)
-    return 1000 * (time.perf_counter() - began)
+    return 1000 * (time.process_time() - began)
 
 
 def check_stubs(tools):

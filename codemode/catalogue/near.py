@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Collection
 from difflib import get_close_matches
 
-_MAX_COMPARED = 100
+_MAX_COMPARED = 50
+_MAX_SHARING = 2000
 _MAX_LENGTH = 200
 
 
@@ -22,8 +23,13 @@ def _shortlist(name: str, names: Collection[str]) -> list[str]:
     """difflib is too slow for thousands of names. A near one shares most pieces of this one, and is about as long."""
     size = max(2, len(name) // 6 + 1)
     pieces = {name[start : start + size] for start in range(0, len(name), size)}
-    lowered = [(other.lower(), other) for other in names]
-    shared = Counter(other for piece in pieces for lower, other in lowered if piece in lower)
+    lowered = list(map(str.lower, names))
+    everything = " ".join(lowered)
+    shared: Counter[str] = Counter()
+    for hits, piece in sorted((everything.count(piece), piece) for piece in pieces):
+        if shared and len(shared) + hits > _MAX_SHARING:  # A piece that most names have tells nothing.
+            break
+        shared.update(other for other, lower in zip(names, lowered, strict=True) if piece in lower)
     return sorted(shared, key=lambda other: (-shared[other], abs(len(other) - len(name)), other))[:_MAX_COMPARED]
 
 

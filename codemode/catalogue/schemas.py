@@ -41,7 +41,9 @@ def required(schema: Schema) -> list[str]:
 
 
 def alternatives(schema: Schema) -> list[Any]:
-    return sequence(schema, "anyOf") or sequence(schema, "oneOf")
+    """Without those that match nothing, which is how zod writes `undefined`."""
+    parts = sequence(schema, "anyOf") or sequence(schema, "oneOf")
+    return [part for part in parts if part is not False and not (isinstance(part, dict) and part.get("not") == {})]
 
 
 def target(reference: str, root: Schema) -> Any:

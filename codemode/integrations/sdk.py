@@ -10,6 +10,7 @@ from typing import Any, Literal
 from codemode.catalogue.prompt import CODE_DESCRIPTION
 from codemode.client import Codemode
 from codemode.errors import InputError
+from codemode.integrations import steps
 from codemode.integrations.runner import Answer, Runner
 from codemode.result import ExecutionResult
 
@@ -57,17 +58,17 @@ class SdkTool:
 
         The model's mistakes are told to it in the reply. `conversation` picks the session; by default `context` does.
         """
-        asked = _Call.read(call)
-        return asked.refusal(self.name) or asked.report(
-            self._runner.run(asked.arguments["code"], context, conversation)
-        )
+        return steps.run(self._answering(call, context, conversation))
 
     async def answer_async(self, call: object, *, context: Any = None, conversation: str | None = None) -> Any:
         """`answer`, without blocking the loop."""
+        return await steps.run_async(self._answering(call, context, conversation))
+
+    def _answering(self, call: object, context: Any, conversation: str | None) -> steps.Steps[dict[str, Any]]:
         asked = _Call.read(call)
         if refusal := asked.refusal(self.name):
             return refusal
-        return asked.report(await self._runner.run_async(asked.arguments["code"], context, conversation))
+        return asked.report((yield from self._runner.run(asked.arguments["code"], context, conversation)))
 
 
 @dataclass(frozen=True)

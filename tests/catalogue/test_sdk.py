@@ -1,11 +1,15 @@
 import asyncio
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import httpx
 import pytest
+from openai import OpenAI
 from openai.types.chat import ChatCompletionFunctionToolParam, ChatCompletionMessageFunctionToolCall
 from openai.types.chat import ChatCompletionToolMessageParam as ToolMessage
 from openai.types.responses import FunctionToolParam, ResponseFunctionToolCall
@@ -130,3 +134,29 @@ def test_the_example_finishes_its_task():
         ran = subprocess.run([sys.executable, example], env=os.environ | model.env, capture_output=True, text=True)
     assert ran.stdout == '["nut", "washer"]\n', ran.stderr
     assert "def in_stock(part: str) -> int" in model.requests[0]["tools"][0]["function"]["description"]
+
+
+def loop_in_the_docs(place):
+    page = (Path(__file__).parents[2] / "docs" / "sdk.md").read_text()
+    return re.findall("```py\n(.*?)```", page, re.DOTALL)[place]
+
+
+def test_the_documented_responses_loop_works(client):
+    outputs, requests = [[responses_call("6 * 7").model_dump()], []], []
+
+    def respond(request):
+        requests.append(json.loads(request.content))
+        return httpx.Response(200, json={"output": outputs.pop(0)})
+
+    transport = httpx.Client(transport=httpx.MockTransport(respond), trust_env=False)
+    openai = OpenAI(api_key="unused", base_url="http://127.0.0.1/v1", http_client=transport)
+    exec(loop_in_the_docs(0), {"openai": openai, "tool": SdkTool(client), "model": "m", "task": "t"})
+    assert requests[1]["input"][-1] == {"type": "function_call_output", "call_id": "c1", "output": "42"}
+
+
+def test_the_documented_anthropic_loop_works(client):
+    contents = [[SimpleNamespace(**tool_use("6 * 7"))], [SimpleNamespace(type="text")]]
+    messages = SimpleNamespace(create=lambda **request: SimpleNamespace(content=contents.pop(0)))
+    names = {"anthropic": SimpleNamespace(messages=messages), "tool": SdkTool(client), "model": "m", "task": "t"}
+    exec(loop_in_the_docs(1), names)
+    assert names["messages"][-1]["content"][0]["content"] == "42"

@@ -228,3 +228,9 @@ def test_a_child_forked_during_a_search_can_search(request, tmp_path, model):
         shutil.copy(file, tmp_path)
     ran = subprocess.run([sys.executable, "-c", FORKING, model and "."], capture_output=True, text=True, timeout=100)
     assert ran.stdout == "{0}\n", ran.stderr
+
+
+def test_a_missing_extra_is_named():
+    code = "import sys; sys.modules['onnxruntime'] = None; import codemode.catalogue.embeddings"
+    ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "needs onnxruntime; install Codemode with its `embeddings` extra" in ran.stderr

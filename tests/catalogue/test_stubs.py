@@ -61,10 +61,11 @@ def test_a_function_reads_as_it_was_written(client, registry):
         ({"type": ["null", "string"]}, "str | None"),
         ({"type": "string", "nullable": True}, "str | None"),
         ({"oneOf": [STRING, {"type": "array", "items": STRING}]}, "str | list[str]"),
-        ({"type": "string", "anyOf": [{"minLength": 0.5}, {"title": "x"}]}, "str"),
+        ({"type": "string", "anyOf": [{"title": "y"}, {"title": "x"}]}, "str"),
         ({"type": "array", "prefixItems": [STRING, {"type": "number"}]}, "tuple[str, float]"),
         ({"type": "object", "additionalProperties": {"type": "boolean"}}, "dict[str, bool]"),
         ({"allOf": [STRING]}, "str"),
+        ({"anyOf": [{"not": {}}, STRING]}, "str"),
         ({"type": "object"}, "dict"),
         ({"$ref": "#/nowhere"}, "Any"),
         ({"$ref": "other.json"}, "Any"),
@@ -72,7 +73,7 @@ def test_a_function_reads_as_it_was_written(client, registry):
     ],
 )
 def test_a_schema_becomes_its_annotation(schema, annotation):
-    assert f"x: {annotation}" in stub(record("x", x=schema)).replace(",  #", ")").split(")")[0]
+    assert stub(record("x", x=schema)) == f"def t(x: {annotation}): ..."
 
 
 def test_a_default_that_the_schema_would_refuse_is_not_shown():
