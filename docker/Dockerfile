@@ -10,15 +10,15 @@ ADD ${EXECUTOR} /executor_sidecar/
 RUN set -ef; \
     # The base's own packages stay importable: its virtual environment is copied, or its site-packages are shared.
     prefix="$(python3 -c 'import sys; print(sys.prefix)')"; mkdir -p /opt/codemode; \
-    if [ -f "$prefix/pyvenv.cfg" ]; then cp -a "$prefix/." /opt/codemode; \
-    else python3 -m venv --system-site-packages --without-pip /opt/codemode; fi; \
+    if [ ! -f "$prefix/pyvenv.cfg" ]; then python3 -m venv --system-site-packages --without-pip /opt/codemode; \
+    elif [ "$prefix" != /opt/codemode ]; then cp -a "$prefix/." /opt/codemode; fi; \
     python=/opt/codemode/bin/python; \
     # With a folder `wheels` beside this file, nothing is downloaded. `codemode docker build` always brings one.
     if [ -d /assets/wheels ]; then export PIP_NO_INDEX=1 PIP_FIND_LINKS=/assets/wheels; fi; \
     $python -m pip install --quiet --no-cache-dir --no-compile --disable-pip-version-check --only-binary :all: \
       -r /assets/requirements.txt -- $PACKAGES; \
     packages="$($python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')"; \
-    chmod -R a+rX /executor_sidecar; mv -T /executor_sidecar "$packages/executor_sidecar"; \
+    chmod -R a+rX /executor_sidecar; rm -rf "$packages/executor_sidecar"; mv /executor_sidecar "$packages"; \
     # A read-only root can't cache bytecode.
     $python -m compileall -qq -j0 -x '/tests/' "$packages" || true
 

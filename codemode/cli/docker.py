@@ -196,7 +196,7 @@ def _report(status: Status) -> str:
         rows["Container"] = ", ".join([f"network {box['network']}", f"user {box['user']}", *in_force, box["runtime"]])
         rows["Limits"] = (
             f"memory {_size(box['memory_bytes'])}, /tmp {_size(box['tmpfs_bytes'])}, "
-            f"CPUs {box['cpus'] or 'unlimited'}, pids {box['pids'] or 'unlimited'}"
+            f"CPUs {f'{cpus:g}' if (cpus := box['cpus']) else 'unlimited'}, pids {box['pids'] or 'unlimited'}"
         )
     if status.load:
         rows["Runs"] = "{running} of {max_running}, {queued} queued; sessions {sessions} of {max_sessions}".format(

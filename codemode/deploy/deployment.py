@@ -49,6 +49,8 @@ class Deployment:
             labels = {_NAME: self.name, _PROJECT: str(docker.config_file), _FINGERPRINT: fingerprint}
             present = self._present()
             self._refuse_other_project(present, docker)
+            for leftover in self._present(leftovers=True)[len(present) :]:
+                containers.remove(leftover)
             try:
                 if [container.labels[_FINGERPRINT] for container in present] == [fingerprint] * 2:
                     return self._resume(present)
@@ -105,8 +107,6 @@ class Deployment:
         return bool(stopped)
 
     def _replace(self, old: list[Container], specs: list[hardening.Spec], archive: bytes) -> None:
-        for leftover in self._present(leftovers=True)[len(old) :]:
-            containers.remove(leftover)
         with ExitStack() as on_failure:
             if not old:
                 on_failure.callback(self._remove_volume)

@@ -80,7 +80,7 @@ class Builder:
             self._progress(f"Gathering wheels for Python {target.python_version} on {target.platforms[0]}")
             lines = (assets.SOURCE / "requirements.txt").read_text().splitlines()
             requirements = [Requirement(line) for line in (*lines, *wanted) if not line.startswith("#")]
-            wheels = libraries._resolve(requirements, target, WheelStore(self._wheel_cache_dir, target))
+            wheels = libraries.resolve(requirements, target, WheelStore(self._wheel_cache_dir, target))
             destination.mkdir(exist_ok=True)
             for wheel in wheels:
                 shutil.copyfile(wheel.path, destination / wheel.path.name)

@@ -1,0 +1,5 @@
+# An application's image. The folder `wheels` holds codemode and its dependencies.
+ARG BASE_IMAGE=python:3.12-slim
+FROM ${BASE_IMAGE}
+COPY . /app
+RUN python3 -m pip install --quiet --no-index --find-links /app/wheels --target /app codemode
