@@ -5,7 +5,7 @@ log_level: INFO
 
 client:
   # With no executor_url, scripts run in an embedded executor.
-  allowed_libraries: []
+  max_text_length: 16000
 
 executor:
   code_timeout: 30
