@@ -65,7 +65,7 @@ def _drain(server: Server) -> None:
     """Refuse new runs as retryable, and wait for those under way."""
     admission = server.executor.admission
     admission.draining = True
-    server.health.enter_graceful_shutdown()
+    server.health.stop_serving()
     server.executor.log("draining", running=admission.load().running)
     while admission.load().running:
         time.sleep(0.02)

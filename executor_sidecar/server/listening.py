@@ -12,16 +12,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1 import health_pb2_grpc
 
+from executor_sidecar.server import health
 from executor_sidecar.server.executor import Executor
-from executor_sidecar.wire import MESSAGE_BYTES, SERVICE
+from executor_sidecar.wire import MESSAGE_BYTES
 from executor_sidecar.wire.executor_pb2_grpc import add_ExecutorServicer_to_server
 
 if TYPE_CHECKING:
     from executor_sidecar.wire.settings import ExecutorSettings
 
-_SPARE_STREAMS = 1024  # Streams that clients keep open between runs.
+_SPARE_STREAMS = 1024 + health.MAX_WATCHERS  # Streams that clients keep open between runs.
 _OPTIONS = [
     ("grpc.max_receive_message_length", MESSAGE_BYTES),
     ("grpc.so_reuseport", 0),  # A taken port must be an error.
@@ -49,8 +50,7 @@ class Server:
             options=_OPTIONS,
             maximum_concurrent_rpcs=streams,
         )
-        self.health = health.HealthServicer()
-        self.health.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
+        self.health = health.Health()
         health_pb2_grpc.add_HealthServicer_to_server(self.health, self.grpc)
         add_ExecutorServicer_to_server(executor, self.grpc)
 
@@ -107,7 +107,7 @@ class _KeyCheck(grpc.ServerInterceptor):
         self._log = executor.log
 
     def intercept_service(self, continuation: Callable[..., Any], details: grpc.HandlerCallDetails) -> Any:
-        if details.method.startswith(f"/{health.SERVICE_NAME}/"):
+        if details.method.startswith(health.METHOD_PREFIX):
             return continuation(details)
         offered = str(dict(details.invocation_metadata).get("authorization", ""))
         matches = [hmac.compare_digest(_digest(offered), accepted) for accepted in self._accepted]

@@ -1,0 +1,50 @@
+"""gRPC's standard health service.
+
+grpc_health's own servicer sends while it holds a lock that the server's one polling thread also takes. A client
+that leaves while another arrives then freezes the whole server.
+"""
+
+import threading
+from collections.abc import Iterator
+
+import grpc
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import HealthServicer
+
+from executor_sidecar.wire import SERVICE
+
+METHOD_PREFIX = "/grpc.health.v1.Health/"
+MAX_WATCHERS = 512  # Each takes a thread, and needs no key.
+_KNOWN = ("", SERVICE)
+
+
+class Health(HealthServicer):
+    def __init__(self) -> None:
+        self._status = HealthCheckResponse.SERVING
+        self._watchers: set[threading.Event] = set()
+
+    def stop_serving(self) -> None:
+        self._status = HealthCheckResponse.NOT_SERVING
+        for watcher in self._watchers.copy():
+            watcher.set()
+
+    def Check(self, request: HealthCheckRequest, context: grpc.ServicerContext) -> HealthCheckResponse:
+        if request.service not in _KNOWN:
+            context.abort(grpc.StatusCode.NOT_FOUND, "no such service")
+        return HealthCheckResponse(status=self._status)
+
+    def Watch(self, request: HealthCheckRequest, context: grpc.ServicerContext) -> Iterator[HealthCheckResponse]:
+        if len(self._watchers) >= MAX_WATCHERS:  # On this status, a client goes on without health checks.
+            context.abort(grpc.StatusCode.UNIMPLEMENTED, "too many clients watch this executor's health")
+        changed, sent = threading.Event(), None
+        context.add_callback(changed.set)
+        self._watchers.add(changed)
+        try:
+            while context.is_active():
+                status = self._status if request.service in _KNOWN else HealthCheckResponse.SERVICE_UNKNOWN
+                if status != sent:
+                    yield HealthCheckResponse(status=(sent := status))
+                changed.wait()
+                changed.clear()
+        finally:
+            self._watchers.discard(changed)

@@ -1,0 +1,60 @@
+"""The standard health service, which balancing clients watch."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import HealthStub
+from support.server import Sidecar
+
+from executor_sidecar.server.health import MAX_WATCHERS
+from executor_sidecar.wire import SERVICE
+
+REQUEST = HealthCheckRequest(service=SERVICE)
+
+
+@pytest.fixture
+def sidecar():
+    with Sidecar(unix=True) as sidecar:
+        yield sidecar
+
+
+@pytest.fixture
+def health(sidecar):
+    with grpc.insecure_channel(sidecar.url) as channel:
+        yield HealthStub(channel)
+
+
+def test_clients_that_come_and_go_at_once_do_not_freeze_the_server(health):
+    def visit(_):
+        watch = health.Watch(REQUEST, timeout=30)
+        status = next(watch).status
+        watch.cancel()
+        return status
+
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(visit, range(2 * MAX_WATCHERS))) == {HealthCheckResponse.SERVING}
+
+
+def test_a_watcher_hears_of_a_drain(sidecar, health):
+    watch = health.Watch(REQUEST, timeout=30)
+    assert next(watch).status == health.Check(REQUEST).status == HealthCheckResponse.SERVING
+    sidecar.terminate()
+    assert next(watch).status == HealthCheckResponse.NOT_SERVING
+
+
+def test_another_service_is_unknown(health):
+    other = HealthCheckRequest(service="other")
+    assert next(health.Watch(other)).status == HealthCheckResponse.SERVICE_UNKNOWN
+    with pytest.raises(grpc.RpcError, match="NOT_FOUND"):
+        health.Check(other)
+
+
+def test_a_client_past_the_limit_of_watchers_still_runs_scripts(connect):
+    with Sidecar() as sidecar, grpc.insecure_channel(f"127.0.0.1:{sidecar.port}") as channel:
+        watches = [HealthStub(channel).Watch(REQUEST) for _ in range(MAX_WATCHERS)]
+        assert {next(watch).status for watch in watches} == {HealthCheckResponse.SERVING}
+        with pytest.raises(grpc.RpcError, match="too many clients"):
+            next(HealthStub(channel).Watch(REQUEST))
+        assert connect(**sidecar.client_settings).execute("6 * 7") == "42"
