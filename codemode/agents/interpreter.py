@@ -113,6 +113,7 @@ class CodeInterpreterTool(BaseTool):
             clients.warn_unconfined("unsafe_mode=True", stacklevel=2)
         if "description" not in kwargs:
             self.description = self._describe()
+            self._generate_description()  # Older releases of CrewAI add the name and the arguments here.
 
     def close(self) -> None:
         """Remove the tool's container, or end its unconfined executor. The end of the process does so too."""

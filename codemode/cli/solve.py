@@ -3,7 +3,6 @@
 import os
 import re
 import tokenize
-from collections import Counter
 from itertools import count
 from pathlib import Path
 
@@ -60,7 +59,10 @@ def command(
         raise click.BadParameter(f"{output.parent} isn't a directory that can be written to", param_hint="--output")
     if output and output.exists() and any(output.samefile(path) for path in filter(None, [tests, *inputs])):
         raise click.BadParameter(f"{output} is also an input, and would be overwritten", param_hint="--output")
-    files, checks = _by_name(inputs), _read_tests(tests) if tests else None
+    files = {path.name: path for path in inputs}
+    if len(files) < len(set(inputs)):
+        raise click.BadParameter("two of these have the same name", param_hint="--file")
+    checks = _read_tests(tests) if tests else None
     numbers = count(1)
     with Codemode.from_client_config(ClientConfig.from_file(config), load_tools(tool_modules)) as client:
         solution = CodeAgent(llm=model, codemode=client).solve(
@@ -86,16 +88,6 @@ def command(
         raise click.ClickException(f"can't write {error.filename}: {error.strerror}") from None
     if solution.result.files and not save_files:
         click.echo("The script wrote files. To keep them, pass --save-files DIRECTORY.", err=True)
-
-
-def _by_name(inputs: tuple[Path, ...]) -> dict[str, Path]:
-    """A path below this directory keeps its place, since the task may name it so. Any other is its last part."""
-    paths = dict.fromkeys(Path(os.path.abspath(path)) for path in inputs)
-    here = Path.cwd()
-    names = [path.relative_to(here).as_posix() if path.is_relative_to(here) else path.name for path in paths]
-    if twice := [name for name, times in Counter(names).items() if times > 1]:
-        raise click.BadParameter(f"two files would both be named {twice[0]}", param_hint="--file")
-    return dict(zip(names, paths, strict=True))
 
 
 def _read_tests(path: Path) -> str:

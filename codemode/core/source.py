@@ -15,6 +15,7 @@ _LABELS = {
     "javascript": {"javascript", "js", "node", "nodejs", "mjs", "cjs"},
 }
 _MAX_CLOSINGS_TRIED = 16
+_FILE = "<codemode source>"
 
 
 def clean(source: str) -> str:
@@ -54,9 +55,11 @@ def language_named(name: str) -> str:
 
 def parse(source: str) -> ast.Module | None:
     """The syntax tree, or None where this Python can't parse the source."""
+    # The parser's warnings aren't the host's. A filter for our own file name is thread-safe; catch_warnings isn't.
+    if not any(getattr(module, "pattern", None) == _FILE for *_, module, _ in warnings.filters[:2]):
+        warnings.filterwarnings("ignore", module=_FILE)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
+        return ast.parse(source, _FILE)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
 

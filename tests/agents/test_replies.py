@@ -75,6 +75,11 @@ def test_a_reply_without_usable_code_is_a_clear_error(make_agent, reply, message
         make_agent(reply).generate("anything")
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_warning_in_the_code_is_not_the_hosts():
+    assert CodeAgent(llm=lambda messages: r"print('\d')").generate("anything") == r"print('\d')"
+
+
 def test_a_refusal_is_not_taken_for_javascript(make_agent):
     with pytest.raises(ModelError, match="refused"):
         make_agent("I'm sorry, but no.").generate("anything", "javascript")

@@ -268,7 +268,7 @@ class TestCommand:
     def test_it_shows_each_attempt_and_saves_the_script(self, solve, model, tmp_path):
         (tmp_path / "data").mkdir()
         (tmp_path / "data/n.txt").write_text("41")
-        right = f"{RIGHT}\nprint(add(int(open('data/n.txt').read()), 1), '\\x1b[2J'); open('made', 'w').write('it')"
+        right = f"{RIGHT}\nprint(add(int(open('n.txt').read()), 1), '\\x1b[2J'); open('made', 'w').write('it')"
         options = "--tests tests.py --file ./data/n.txt --output add.py --save-files out --model small"
         outcome = solve([WRONG, right], *options.split())
         assert (outcome.exit_code, outcome.stdout) == (0, "")
@@ -297,10 +297,13 @@ class TestCommand:
             ("--tests tests.py --output tests.py", "would be overwritten"),
             ("--tests wide.py", "UTF-8"),
             ("--file missing.csv", "missing.csv"),
+            ("--file tests.py --file other/tests.py", "same name"),
         ],
     )
     def test_bad_options_are_refused_before_the_model_is_asked(self, solve, model, tmp_path, arguments, message):
         (tmp_path / "wide.py").write_text(TESTS, encoding="utf-16")
+        (tmp_path / "other").mkdir()
+        (tmp_path / "other/tests.py").touch()
         outcome = solve([], *arguments.split())
         assert outcome.exit_code == 2
         assert message in outcome.stderr
