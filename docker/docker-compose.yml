@@ -64,11 +64,12 @@ services:
     runtime: ${CODEMODE_COMPOSE_RUNTIME:-}
     security_opt:
       - no-new-privileges:true
+      # The list can't hold an empty entry, so without a profile this repeats the first.
       - ${CODEMODE_COMPOSE_SECCOMP:-no-new-privileges}
     mem_limit: ${CODEMODE_COMPOSE_MEMORY_BYTES:-8589934592}
     memswap_limit: ${CODEMODE_COMPOSE_MEMORY_BYTES:-8589934592}
     cpus: ${CODEMODE_COMPOSE_CPUS:-2}
-    pids_limit: ${CODEMODE_COMPOSE_PIDS:-4096}
+    pids_limit: 4096  # Compose 1 can't take this from a variable.
     tmpfs:
       - /tmp:rw,noexec,nosuid,nodev,mode=1777,size=${CODEMODE_COMPOSE_TMPFS_BYTES:-1610612736}
     environment:

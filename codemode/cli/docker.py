@@ -132,6 +132,8 @@ def env(config: Path | None, output: Path) -> None:
         raise click.ClickException(f"there is no {settings.config_file}; make it with `codemode init`")
     made_key = compose.write_env(output, settings, ClientConfig.from_file(config))
     click.echo(f"Wrote Compose's variables{' and a new API key' if made_key else ''} to {output}.")
+    if "pids" in settings.model_fields_set:
+        click.echo(f"Note: Compose doesn't read docker.pids; set pids_limit: {settings.pids} in its file.", err=True)
 
 
 @command.command("assets")

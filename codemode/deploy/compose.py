@@ -29,7 +29,6 @@ def variables(docker: DockerSettings, executor: ExecutorSettings) -> dict[str, s
         "MEMORY_BYTES": docker.memory_bytes,
         "TMPFS_BYTES": docker.tmpfs_bytes,
         "CPUS": f"{docker.cpus:g}",
-        "PIDS": docker.pids,
         "STOP_SECONDS": hardening.stop_seconds(executor),
         "RUNTIME": docker.runtime or "",
         "SECCOMP": f"seccomp={docker.seccomp_profile_file}" if docker.seccomp_profile_file else "",

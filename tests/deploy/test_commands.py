@@ -66,7 +66,7 @@ def test_env_never_overrides_a_later_edit():
 
     edited = write(200)
     write(100)
-    docker("env")
+    assert "pids_limit: 100" in docker("env")
     assert write(200) == edited
 
 

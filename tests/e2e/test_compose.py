@@ -1,63 +1,17 @@
 """The Compose file, under each generation of Compose that this machine has."""
 
-import os
 import shutil
-import subprocess
 import sys
-from functools import cache
 
 import pytest
-from support.deployments import CHECKOUT, Project, run, unavailable, unique, without_landlock
+from support.compose import Compose
+from support.deployments import CHECKOUT, run, without_landlock
 from support.hardening import assert_executor_hardened, assert_relay_hardened, inside
 from support.server import wait_until
 
 from codemode import envfile
-from codemode.deploy import base_images
 
 AWKWARD_KEY = "a$b ${HOME} #c 'd' \"e\" \\f$"
-
-
-@cache
-def compose_command(generation):
-    on_path = filter(None, (shutil.which("docker-compose", path=folder) for folder in os.get_exec_path()))
-    for command in (["docker", "compose"], *([program] for program in on_path)):
-        version = subprocess.run([*command, "version", "--short"], capture_output=True, text=True)
-        if version.returncode == 0 and version.stdout.startswith("1.") == (generation == 1):
-            return command
-    return unavailable(f"this machine has no Compose of generation {generation}")
-
-
-class Compose:
-    def __init__(self, daemon, directory, generation, *files):
-        self._daemon, self._directory, self.name = daemon, directory, unique("compose")
-        self._command = [*compose_command(generation), "--env-file", ".env", "-f", "docker/docker-compose.yml"]
-        self._command += [f"--file={file}" for file in files]
-        self.variables = {"COMPOSE_PROJECT_NAME": self.name, "DOCKER_BUILDKIT": "0", "COMPOSE_DOCKER_CLI_BUILD": "0"}
-
-    def __call__(self, *arguments, **options):
-        return run([*self._command, *arguments], cwd=self._directory, env=os.environ | self.variables, **options)
-
-    def containers(self, service):
-        labels = [f"com.docker.compose.project={self.name}", f"com.docker.compose.service={service}"]
-        return self._daemon.containers.list(all=True, filters={"label": labels})
-
-    def up(self, *arguments):
-        self("up", "-d", *arguments)
-        wait_until(lambda: {executor.health for executor in self.containers("executor")} == {"healthy"}, 90)
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *exception):
-        self("down", "--volumes", "--timeout", "5")
-
-
-@pytest.fixture(scope="module")
-def wheels(user, base_image):
-    """Exported assets with their wheels, so that no build needs an index."""
-    project = Project(user, base_image=base_image)
-    project.docker("assets", "--wheels")
-    return project.directory / "deploy" / "wheels"
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +29,7 @@ def test_the_example_reaches_the_executor_both_ways(generation, new_project, dae
     shutil.copytree(folder, project.directory / "app")
     keys = dict.fromkeys(["CODEMODE_API_KEY", "CODEMODE_EXECUTOR_API_KEY"], AWKWARD_KEY)
     envfile.update(project.directory / ".env", keys)
+    project.user.own(project.directory / ".env")
     project.docker("env")
     project.edit(executor={"blocked_imports": ["json"]})  # Later than `docker env`.
 
@@ -88,27 +43,6 @@ def test_the_example_reaches_the_executor_both_ways(generation, new_project, dae
         assert f"CODEMODE_API_KEY={AWKWARD_KEY}" in compose.containers("prepare")[0].attrs["Config"]["Env"]
         assert_executor_hardened(*compose.containers("executor"))
         assert_relay_hardened(*compose.containers("relay"))
-
-
-@pytest.mark.parametrize(("generation", "source"), [(1, "checkout"), (2, "export")])
-def test_compose_builds_the_image(generation, source, new_project, daemon, base_image, wheels, image_name):
-    # `node` only shares the cached layers of the main image.
-    project = new_project(image=(name := image_name()), base_image=base_image, node=True)
-    if source == "checkout":
-        shutil.rmtree(project.directory / "docker")
-        for part in ("docker", "executor_sidecar"):
-            shutil.copytree(CHECKOUT / part, project.directory / part)
-        shutil.copy(CHECKOUT / ".dockerignore", project.directory)
-    shutil.copytree(wheels, project.directory / "docker" / "wheels")
-    project.docker("env")
-
-    with Compose(daemon, project.directory, generation) as compose, project.connect() as client:
-        compose.up()
-        assert client.execute("import os; os.getuid()") == "10001"
-        added = client.packages().keys() - base_images.describe(daemon, base_image).packages.keys()
-        assert added == {wheel.name.partition("-")[0].replace("_", "-").lower() for wheel in wheels.iterdir()}
-        assert "numpy" not in added
-        assert daemon.images.get(name).id == compose.containers("executor")[0].image.id
 
 
 @pytest.mark.parametrize("generation", [1, 2])
@@ -139,16 +73,17 @@ def test_replicas_share_the_runs_and_stand_in_for_each_other(generation, new_pro
             assert all_serve(executors)
 
 
-def test_the_limits_and_the_seccomp_profile_reach_the_container(new_project, daemon):
-    project = new_project(memory_bytes=1 << 30, tmpfs_bytes=1 << 26, cpus=0.75, pids=300, runtime="runc")
+@pytest.mark.parametrize("generation", [1, 2])
+def test_the_limits_and_the_seccomp_profile_reach_the_container(generation, new_project, daemon):
+    project = new_project(memory_bytes=1 << 30, tmpfs_bytes=1 << 26, cpus=0.75, runtime="runc")
     profile = without_landlock(project.directory / "seccomp.json")
     project.edit(docker={"seccomp_profile_file": profile}, executor={"single_tenant": True, "max_timeout": 50})
     project.docker("env")
-    with Compose(daemon, project.directory, 2) as compose:
+    with Compose(daemon, project.directory, generation) as compose:
         compose.up()
         (executor,) = compose.containers("executor")
         host = executor.attrs["HostConfig"]
-        assert (host["Memory"], host["NanoCpus"], host["PidsLimit"]) == (1 << 30, 750_000_000, 300)
+        assert (host["Memory"], host["NanoCpus"]) == (1 << 30, 750_000_000)
         assert host["Tmpfs"]["/tmp"].endswith(f"size={1 << 26}")
         assert executor.attrs["Config"]["StopTimeout"] == 60
         assert b'"single_tenant"' in executor.logs()

@@ -99,7 +99,7 @@ def test_the_pods_container_serves_with_its_settings_and_probes(daemon, image, t
     container = daemon.containers.create(
         image,
         name=unique("pod"),
-        user=str(pod["securityContext"]["runAsUser"]),
+        user="{runAsUser}:{runAsGroup}".format(**pod["securityContext"]),
         read_only=True,
         cap_drop=["ALL"],
         environment={spec["env"][0]["name"]: key},

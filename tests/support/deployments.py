@@ -40,9 +40,15 @@ class User:
         self.home = home
         self.bin = home / "venv" / "bin"
         self.id = os.getuid() or _USER_ID
+
+    @property
+    def wheel(self):
+        return next(self.home.glob("*.whl"))
+
+    def install(self):
+        home = self.home
         uv, environment = CHECKOUT / ".venv-uv" / "bin" / "uv", {**os.environ, "UV_SYSTEM_CERTS": "1"}
         run([uv, "build", "--wheel", "--out-dir", home, CHECKOUT], env=environment)
-        (self.wheel,) = home.glob("*.whl")
         # Root's own interpreter may lie where others can't read it.
         run([uv, "venv", "--python", sys.executable if os.getuid() else "/usr/bin/python3", self.bin.parent])
         pins = ["--constraint", CHECKOUT / "constraints.txt"]
