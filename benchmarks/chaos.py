@@ -23,7 +23,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from codemode import ClientConfig, Codemode, CodemodeError, ComponentRegistry
+from codemode import ClientConfig, Codemode, ComponentRegistry
 from codemode.deploy import containers, engine
 from codemode.deploy.deployment import Deployment
 from codemode.deploy.settings import DockerSettings
@@ -134,10 +134,10 @@ def run_scripts(config, registry, numbers, answers):
             try:
                 result = client.run(SCRIPT, inputs={"number": number})
                 answers[number], failure = result.value, result.error
-            except CodemodeError as error:
+            except Exception as error:  # Whatever it is, the script did not complete.
                 failure = error
             if failure:
-                print(f"script {number}: {failure}", file=sys.stderr)
+                print(f"script {number}: {failure!r}", file=sys.stderr)
 
 
 def main():
