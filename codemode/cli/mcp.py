@@ -19,7 +19,7 @@ from codemode.cli.options import config_option, load_tools, tools_option
 @click.option("--http", is_flag=True, help="Serve streamable HTTP at /mcp, in place of stdio.")
 @click.option("--host", help="With --http. Anything but loopback needs a token.  [default: 127.0.0.1]")
 @click.option("--port", type=click.IntRange(0, 65535), help="With --http; 0 picks a free one.  [default: 8765]")
-@click.option("--token", envvar="CODEMODE_MCP_TOKEN", show_envvar=True, help="The bearer token that HTTP clients send.")
+@click.option("--token", help="The bearer token that HTTP clients send.  [default: CODEMODE_MCP_TOKEN]")
 @click.option("--session", is_flag=True, help="Over stdio, keep variables and files from one script to the next.")
 def command(
     config: Path | None,
@@ -35,12 +35,15 @@ def command(
 
     from codemode.client import Codemode
     from codemode.integrations import require
+    from codemode.integrations.mcp.definitions import variables_beside
     from codemode.integrations.runner import Runner
+    from executor_sidecar.wire.loading import DEFAULT_FILE
 
-    if not http and (host or port is not None):
-        raise click.UsageError("--host and --port go with --http")
+    if not http and (host or token or port is not None):
+        raise click.UsageError("--host, --port and --token go with --http")
     if http and session:
         raise click.UsageError("--session is for stdio, which has one client; HTTP clients would share their variables")
+    token = token or variables_beside(config or Path(DEFAULT_FILE)).get("CODEMODE_MCP_TOKEN")
     listener = _listen(host or "127.0.0.1", 8765 if port is None else port, token) if http else None
     stdio = None if http else _take_stdio()
     require("mcp", "codemode.integrations.mcp.serving")
@@ -50,6 +53,8 @@ def command(
     with Codemode.from_config(config, registry) if config else Codemode.from_env(registry) as client:
         server = serving.build_server(Runner(client, None, name="execute", session=session))
         if stdio:
+            # The SDK's read of stdin can't be cancelled. The executor and the servers end when this process does.
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
             asyncio.run(serving.serve_stdio(server, *stdio))
         elif listener:
             address, port = listener.getsockname()[:2]

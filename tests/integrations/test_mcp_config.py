@@ -109,6 +109,7 @@ def test_when_one_server_fails_the_others_are_closed(registry):
         ({"a": None}, "'a': it needs a command or a url"),
         ({"a": {"comand": "x"}}, "unknown key 'comand'; did you mean 'command'"),
         ({"a": PLAIN | {"excludeTools": ["crash"]}}, "unknown key 'excludeTools'"),
+        ({"a": PLAIN | {"enabled": "false"}}, "without quotes"),
         ({"a": PLAIN | {"args": "-v"}}, "args is a list"),
         ({"a": PLAIN | {"env": {"A": "${NEVER_SET}"}}}, "NEVER_SET isn't set"),
         ({"a": PLAIN | {"env": ["A=1"]}}, "env: "),

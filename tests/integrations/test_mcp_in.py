@@ -241,11 +241,12 @@ def test_a_refused_key_is_reported_without_the_url(add):
     assert "hunter2" not in str(refusal.value)
 
 
-def test_after_an_http_server_restarts_each_call_is_made_once(add, client):
+@pytest.mark.parametrize("not_found", [404, 400])
+def test_after_an_http_server_restarts_each_call_is_made_once(add, client, not_found):
     calls = []
     with serving(calls) as url:
         add("s", url=url)
-    with serving(calls, urlsplit(url).port):
+    with serving(calls, urlsplit(url).port, not_found=not_found):
         result = client.run("tools['s.add'].map([{'a': n, 'b': 1} for n in range(8)])")
     assert result.value == list(range(1, 9)), result.text
     assert calls == ["add"] * 8

@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import json
-import os
 import socket
 import subprocess
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import mcp
 import pytest
 from click.testing import CliRunner
 from mcp import types
@@ -47,10 +47,10 @@ def prepare(directory):
 
 
 @contextmanager
-def http_server(directory, **env):
+def http_server(directory):
     command = [*CODEMODE_MCP, *prepare(directory), "--http", "--port", "0"]
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
-    with subprocess.Popen(command, text=True, env=os.environ | env, cwd=directory, **streams) as server:
+    with subprocess.Popen(command, text=True, cwd=directory, **streams) as server:
         try:
             yield next(line for line in server.stderr if line.startswith("Serving")).split()[-1]
         finally:
@@ -155,7 +155,8 @@ def test_without_a_token_a_web_page_is_turned_away(url):
 
 
 def test_a_token_is_demanded_where_one_is_set(tmp_path):
-    with http_server(tmp_path, CODEMODE_MCP_TOKEN="key") as url:
+    (tmp_path / ".env").write_text("CODEMODE_MCP_TOKEN=key\n")
+    with http_server(tmp_path) as url:
         assert [status_of(url, **sent) for sent in ({}, {"Authorization": "Bearer kéy"})] == [401, 401]
         assert execute(url, "6 * 7", headers={"Authorization": "Bearer key"})["text"] == "42"
 
@@ -178,3 +179,19 @@ def test_a_port_in_use_is_named():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         result = CliRunner().invoke(main, ["mcp", "--http", "--port", str(taken.getsockname()[1])])
     assert result.exit_code == 1 and "already in use" in result.output
+
+
+@pytest.mark.skipif(not hasattr(mcp, "Client"), reason="only release 2 speaks the revision")
+def test_a_client_on_the_2026_revision_is_served_but_cannot_be_asked(url, home):
+    (home / "paid").write_text("")
+
+    async def user(context, params):
+        return types.ElicitResult(action="accept", content={"approve": True})
+
+    async def talk():
+        async with mcp.Client(url, mode="2026-07-28", elicitation_callback=user) as client:
+            return [(await call(client, "execute", code=code))["text"] for code in ("6 * 7", PAYING)]
+
+    answer, refusal = asyncio.run(talk())
+    assert answer == "42" and "can't ask" in refusal
+    assert (home / "paid").read_text() == ""

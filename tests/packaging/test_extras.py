@@ -16,6 +16,12 @@ def with_mcp_2(install):
     return programs
 
 
+@pytest.fixture(autouse=True)
+def keep_bytecode(monkeypatch):
+    """A new environment has none, and each process would compile the SDK again."""
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+
+
 def test_the_crewai_extra_resolves(install):
     _, report = install("--dry-run", ".[crewai]")
     assert " + crewai==" in report and " + codemode" in report
@@ -25,6 +31,8 @@ def test_the_crewai_extra_resolves(install):
 def test_mcp_works_both_ways_with_release_2_of_the_sdk(with_mcp_2):
     suites = [f"tests/integrations/test_mcp_{way}.py" for way in ("in", "out")]
     command = [with_mcp_2 / "pytest", "-q", "-p", "no:cacheprovider", "--basetemp", os.path.abspath("t"), *suites]
+    # These start a process each, and hardly touch the SDK.
+    command += ["-k", "not forked_child and not token_is_demanded"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 

@@ -51,14 +51,18 @@ def build(calls):
 
 
 @contextmanager
-def serving(calls, port=0, token=None, transport="http"):
+def serving(calls, port=0, token=None, transport="http", not_found=404):
     """Yields the URL. Leaving the block drops every connection, as a crash would."""
     inner = build(calls).streamable_http_app() if transport == "http" else build(calls).sse_app()
 
     async def app(scope, receive, send):
         if token and scope["type"] == "http" and (b"authorization", f"Bearer {token}".encode()) not in scope["headers"]:
             return await PlainTextResponse("no", 401)(scope, receive, send)
-        return await inner(scope, receive, send)
+
+        async def send_with_status(message):
+            await send(message | {"status": not_found} if message.get("status") == 404 else message)
+
+        return await inner(scope, receive, send_with_status)
 
     listener = socket.create_server(("127.0.0.1", port))
     server = uvicorn.Server(uvicorn.Config(app, log_level="critical"))

@@ -77,16 +77,14 @@ def read(path: Path) -> dict[str, Definition]:
     ancestry = [*filter(None, os.environ.get(_ANCESTRY, "").split("\n"))]
     if not block or str(path.resolve()) in ancestry:
         return {}
-    try:
-        dotenv = path.with_name(".env")
-        known = {**variables.parse(variables.read_text(dotenv), dotenv), **os.environ}
-    except ValueError as error:
-        raise ConfigError(str(error)) from None
+    known = variables_beside(path)
     definitions = {}
     for name, entry in block.items():
         place = f"{path}: MCP server {name!r}"
         if not isinstance(entry, dict):
             raise ConfigError(f"{place}: it needs a command or a url")
+        if not all(isinstance(entry.get(key, True), bool) for key in ("disabled", "enabled")):
+            raise ConfigError(f"{place}: disabled and enabled are true or false, without quotes")
         if entry.get("disabled") or not entry.get("enabled", True):
             continue
         fields = _expand(_own_fields(entry, place), known, place)
@@ -98,6 +96,15 @@ def read(path: Path) -> dict[str, Definition]:
         if not (_serves(definition, path) or _serves(definition, named)):
             definitions[str(name)] = definition
     return definitions
+
+
+def variables_beside(path: Path) -> dict[str, str]:
+    """The environment, over the .env beside a file."""
+    dotenv = path.with_name(".env")
+    try:
+        return {**variables.parse(variables.read_text(dotenv), dotenv), **os.environ}
+    except ValueError as error:
+        raise ConfigError(str(error)) from None
 
 
 def is_client_file(path: Path, settings: Mapping[str | None, Any]) -> bool:

@@ -152,8 +152,9 @@ class Link:
 
     async def _on_response(self, response: Any) -> None:
         request, status = response.request, response.status_code
-        if request.method == "POST" and status == 404 and "mcp-session-id" in request.headers:
+        if request.method == "POST" and status in (400, 404) and "mcp-session-id" in request.headers:
             self._expired = True
+            response.status_code = 404  # As the protocol has it. Servers on older SDKs say 400.
         elif request.method == "POST" and status >= 400 and not self._ready.done():
             self._cause = f"it answered HTTP {status} {response.reason_phrase}"
 

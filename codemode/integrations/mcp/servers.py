@@ -121,7 +121,7 @@ class McpServer:
                     guarded if isinstance(guarded, bool) else tool["name"] in guarded,
                 ),
             )
-            for tool in listing
+            for tool in {tool["name"]: tool for tool in listing}.values()  # Pages may overlap.
         ]
         self._registry._replace(self._specs, specs)
         self._specs, self._listing = specs, listing
@@ -150,7 +150,7 @@ class McpServer:
                 continue
             except (ConnectionError, TimeoutError) as error:
                 raise type(error)(f"MCP server {self.name!r}: {error}. The call may have taken effect") from None
-        raise ConnectionError(f"MCP server {self.name!r} forgets each session at once, so nothing ran")
+        raise ConnectionError(f"MCP server {self.name!r} turned the call away with HTTP 400 or 404, so nothing ran")
 
 
 def add(registry: ComponentRegistry, definitions: Mapping[str, Definition]) -> list[McpServer]:

@@ -27,7 +27,7 @@ from codemode.result import ToolCall
 
 _SEARCH = "Find the tools that scripts can call, by what they do. Returns their Python signatures, best first."
 _NOBODY_TO_ASK = (
-    "ERROR: a call needs a person's approval, and this MCP client can't ask for it (it offers no elicitation). "
+    "ERROR: a call needs a person's approval, and this MCP client can't ask for it through elicitation. "
     "The script has ended."
 )
 
