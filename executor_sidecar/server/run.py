@@ -178,8 +178,8 @@ class Run:
             self._over = True
         self.worker.listening = False
         self.worker_survives = self._session and self._verdict is None
-        # Between steps a session is stopped, so that it uses no time and can't grow.
-        self.worker.signal(signal.SIGSTOP if self.worker_survives else signal.SIGKILL)
+        # A session stays stopped between steps. Any other worker is killed once the result is out, as that takes a core.
+        self.worker.signal(signal.SIGSTOP)
         outcome = self._verdict or outcome
         if self._interrupted:
             outcome.status = "TIMEOUT"

@@ -44,6 +44,7 @@ def prepare_zygote(plan: Plan) -> None:
 
 
 def prepare_worker(work: str, home: str, libraries: Sequence[str]) -> None:
+    threading.main_thread()._set_native_id()  # type: ignore[attr-defined]
     _move_home(home)
     sys.path[:0] = [work, *libraries]
     for directory in libraries:

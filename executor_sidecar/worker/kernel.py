@@ -6,8 +6,9 @@ import os
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.syscall.restype = ctypes.c_long
 
-PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_NAME, PR_GET_NAME = 1, 4, 15, 16
-PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS = 22, 38
+_fork_holding_the_gil = ctypes.PyDLL(None, use_errno=True).fork
+
+PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS = 1, 4, 22, 38
 _CAPABILITY_VERSION_3 = 0x20080522
 _SECCOMP_MODE_FILTER = 2
 
@@ -30,6 +31,11 @@ def syscall(name: str, number: int, *arguments: int | bytes | None) -> int:
 
 def prctl(option: int, first: int, second: int = 0) -> None:
     _checked(_libc.prctl(option, *map(ctypes.c_ulong, (first, second, 0, 0))), f"prctl({option})")
+
+
+def fork() -> int:
+    """For a process with one thread. It skips Python's at-fork hooks, which dirty a fifth of a worker's pages."""
+    return _checked(_fork_holding_the_gil(), "fork")
 
 
 def drop_capabilities() -> None:

@@ -1,7 +1,7 @@
 """A worker's end of its link to the sidecar."""
 
+import os
 import select
-import socket
 import threading
 from collections.abc import Iterable
 
@@ -15,9 +15,8 @@ Message = tuple[int, int, bytes]  # kind, id, whole payload
 
 class Link:
     def __init__(self) -> None:
-        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, LINK_DESCRIPTOR)
         self._poller = select.poll()
-        self._poller.register(self._socket, select.POLLIN)
+        self._poller.register(LINK_DESCRIPTOR, select.POLLIN)
         self._reader = FrameReader()
         self._partial: dict[tuple[int, int], list[bytes]] = {}
         self._sending = threading.Lock()
@@ -27,7 +26,12 @@ class Link:
         outgoing = [part for kind, message_id, payload in messages for part in frames(kind, payload, message_id)]
         with self._sending:
             for data in [b"".join(outgoing)] if len(outgoing[0]) < _RECEIVE_BYTES else outgoing:
-                self._socket.sendall(data)
+                unsent = memoryview(data)
+                while unsent:
+                    unsent = unsent[os.write(LINK_DESCRIPTOR, unsent) :]
+
+    def has_data(self) -> bool:
+        return bool(self._poller.poll(0))
 
     def wait_for_data(self) -> None:
         """Block apart from receiving, so that an interrupt here loses nothing."""
@@ -35,7 +39,7 @@ class Link:
 
     def receive(self) -> list[Message]:
         """The messages that the next bytes complete. One thread at a time may call this."""
-        if not (received := self._socket.recv(_RECEIVE_BYTES)):
+        if not (received := os.read(LINK_DESCRIPTOR, _RECEIVE_BYTES)):
             raise ConnectionError("the sidecar is gone")
         messages = []
         for kind, more, message_id, data in self._reader.feed(received):

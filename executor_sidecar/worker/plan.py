@@ -23,6 +23,7 @@ class Plan(msgspec.Struct):
     allowed_imports: list[str] | None
     blocked_calls: list[str]
     preload: tuple[str, ...] = ()
+    rehearsal: str = "len(str(1))"
 
 
 class Spare(msgspec.Struct, tag=True):

@@ -31,9 +31,10 @@ Report = list[tuple[Kind, int, bytes]]
 
 
 class Runtime:
-    def __init__(self, plan: Plan, extra: Special) -> None:
+    """Made once, in the zygote. Each worker goes on with its copy."""
+
+    def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._node = extra.node
         self._link = Link()
         self._bridge = Bridge(self._link)
         self._script = Script(plan, self._bridge)
@@ -43,7 +44,16 @@ class Runtime:
         self._reserve = mmap.mmap(-1, _RESERVE_BYTES, mmap.MAP_PRIVATE)
         signal.signal(INTERRUPT, self._interrupt)
 
-    def serve(self) -> NoReturn:
+    def rehearse(self) -> None:
+        """Go through a run of fixed code, so that a real one doesn't wait for its pages to be copied."""
+        job = _decode_job(msgpack.encode(Job(self._plan.rehearsal, session=True)))
+        repeatable.begin(job.seed, [], record=False)
+        self._run(job, [])
+        self._script = Script(self._plan, self._bridge)
+
+    def serve(self, extra: Special) -> NoReturn:
+        if not self._link.has_data():
+            self.rehearse()
         seeded = False
         while True:
             *uploads, (_, _, encoded_job) = self._bridge.next_job()
@@ -52,7 +62,7 @@ class Runtime:
             if "TZ" in job.env:
                 time.tzset()
             if job.language == "JAVASCRIPT":
-                javascript.run(self._node, job.code, self._plan.max_memory_bytes)
+                javascript.run(extra.node, job.code, self._plan.max_memory_bytes)
             if not seeded:
                 readings = [payload for kind, _, payload in uploads if kind == Kind.CLOCK]
                 repeatable.begin(job.seed, readings, record=not job.session and job.language == "PYTHON")

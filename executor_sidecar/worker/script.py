@@ -20,6 +20,7 @@ from executor_sidecar.worker.tools import Tools
 from executor_sidecar.worker.validation import Validator
 
 NO_VALUE: Any = object()
+_REPLACED_MAIN = sys.modules["__main__"]  # Its frames are still below us.
 _T = TypeVar("_T")
 
 
@@ -32,7 +33,6 @@ class Script:
 
     def __init__(self, plan: Plan, bridge: Bridge) -> None:
         self._validator = Validator(plan)
-        self._replaced_main = sys.modules["__main__"]  # Its frames are still below us.
         sys.modules["__main__"] = main = types.ModuleType("__main__")
         self.globals = vars(main)
         self.globals["__builtins__"] = builtins

@@ -20,6 +20,7 @@ from executor_sidecar.worker.plan import AskExit, Born, Order, Plan, Retire, Spa
 _MAX_ORDER_BYTES = 1 << 17
 _REAP_INTERVAL = 0.05
 _NO_EXTRAS = Special()
+_REHEARSALS = 10  # Enough for the interpreter to specialise that code here, and not in each worker.
 
 
 def main() -> None:
@@ -53,6 +54,10 @@ class Zygote:
         self._plan = plan
         self._pid = os.getpid()
         self._confinement = Confinement(plan)
+        self._runtime = runtime.Runtime(plan)
+        for _ in range(_REHEARSALS):
+            self._runtime.rehearse()
+        self._split = os.fork if plan.preload else kernel.fork  # Libraries may rely on their hooks.
         self._directories: dict[int, list[str]] = {}
         self._dying: set[int] = set()
 
@@ -90,7 +95,7 @@ class Zygote:
         ours, theirs = zip(link, os.pipe(), os.pipe(), strict=True)
         os.mkdir(work, 0o700)
         os.mkdir(home, 0o700)
-        if (pid := os.fork()) == 0:
+        if (pid := self._split()) == 0:
             self._become_worker(theirs, work, home, extra)
         self._directories[pid] = [work, home]
         socket.send_fds(recipient, [msgpack.encode(Born(pid, work, home))], ours)
@@ -110,7 +115,7 @@ class Zygote:
             os.chdir(work)
             self._confinement.apply([work, home], extra)
             environment.prepare_worker(work, home, extra.libraries)
-            runtime.Runtime(self._plan, extra).serve()
+            self._runtime.serve(extra)
         except BaseException:
             traceback.print_exc()
         finally:
