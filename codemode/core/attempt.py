@@ -94,7 +94,7 @@ class Attempt:
             correlation_id=request.correlation_id,
             seed=request.seed,
             session=run.in_session,
-            nested=run.invoker.depth > 0,
+            depth=run.invoker.depth,
             limits=pb.Limits(**{name: getattr(self._config, name) for name in _LIMITS}),
             wheels=[pb.Wheel(filename=wheel.path.name, sha256=wheel.sha256) for wheel in run.wheels],
         )

@@ -85,7 +85,7 @@ class Run:
         """End the script, from any thread. A session keeps its state where it can."""
         self.ended = True
         self._cancelled.set()
-        if self.session and self.session.stream and self._attempt:
+        if self.session and self._attempt:
             self._attempt.stop()
         elif stream := self._stream:
             stream.close(CodemodeError("the run was cancelled"))

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from executor_sidecar.wire.settings import ExecutorSettings
 
 _OWN_MEMORY = 512 << 20  # The sidecar and its zygotes.
-_NESTED_HEADROOM = 8
+_MAX_DEPTH = 8
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -30,35 +30,38 @@ class Admission:
         self.max_sessions = sessions if settings.max_sessions is None else settings.max_sessions
         self._settings = settings
         self._lock = threading.Lock()
-        self._queue: deque[threading.Event] = deque()
+        self._queue: deque[tuple[int, threading.Event]] = deque()  # With the limit that each waits under.
         self._running = self._sessions = 0
         self.draining = False
 
-    def enter(self, nested: bool, abandoned: Callable[[], bool]) -> None:
-        """Take a slot, first come first served. A nested run skips the queue, since its parent holds a slot."""
+    def enter(self, depth: int, abandoned: Callable[[], bool]) -> None:
+        """Take a slot, first come first served. Each depth has more, since the runs above it may hold all theirs."""
+        limit = self.max_running * (1 + min(depth, _MAX_DEPTH))
         with self._lock:
             self._refuse_if_draining()
-            if self._running < self.max_running * (1 + nested) + _NESTED_HEADROOM * nested:
+            if self._running < limit:
                 self._running += 1
                 return
             if len(self._queue) >= self._settings.max_queued_runs:
                 raise _full(f"{self._running} runs are under way and {len(self._queue)} queued (max_queued_runs)")
-            self._queue.append(turn := threading.Event())
+            self._queue.append((limit, turn := threading.Event()))
         deadline = time.monotonic() + self._settings.queue_timeout
         while not (turn.wait(0.05) or self.draining or abandoned() or time.monotonic() > deadline):
             pass
         with self._lock:
             if not turn.is_set():
-                self._queue.remove(turn)
+                self._queue.remove((limit, turn))
                 self._refuse_if_draining()
                 raise _full(f"no slot came free in {self._settings.queue_timeout:g} s (queue_timeout)")
 
     def leave(self) -> None:
         with self._lock:
-            if self._queue and self._running <= self.max_running:
-                self._queue.popleft().set()
-            else:
-                self._running -= 1
+            for limit, turn in self._queue:
+                if self._running <= limit:
+                    self._queue.remove((limit, turn))
+                    turn.set()
+                    return
+            self._running -= 1
 
     def open_session(self) -> None:
         with self._lock:

@@ -175,7 +175,7 @@ class Conversation:
     def _admit(self, start: pb.Start) -> None:
         executor = self._executor
         with ExitStack() as scope:
-            executor.admission.enter(start.nested, abandoned=lambda: self._closed)
+            executor.admission.enter(start.depth, abandoned=lambda: self._closed)
             scope.callback(executor.admission.leave)
             worker, workspace = self._session or self._new_worker(start, scope)
             limits = intake.agree_limits(executor.settings, start.limits)

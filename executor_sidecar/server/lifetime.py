@@ -34,6 +34,4 @@ def running(
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         pool = Pool(settings, directory, zygote, confined=confined)
         cleanup.callback(pool.close)
-        server = Server(Executor(settings, pool), keys)
-        cleanup.callback(server.grpc.stop, 0)
-        yield server
+        yield Server(Executor(settings, pool), keys)

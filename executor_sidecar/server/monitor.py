@@ -1,4 +1,4 @@
-"""Watching from outside what resource limits miss: shared memory, threads and the sum of all files."""
+"""Watching from outside what resource limits miss: read-only memory, threads and the sum of all files."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from executor_sidecar.frames import Failure, Outcome
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
 
 _INTERVAL = 0.05
 _MAX_THREADS = 256
-_STATUS_FIELDS = re.compile(rb"^(RssAnon|RssShmem|Threads):\s*(\d+)", re.MULTILINE)
+_MARGIN = 1.05
+_MAX_HIDDEN_FILES = 2
+_STATUS_FIELDS = re.compile(rb"^(RssAnon|VmPTE|VmSwap|Threads):\s*(\d+)", re.MULTILINE)
 
 
 class Watched(Protocol):
@@ -71,12 +74,11 @@ class Monitor:
     def _check_process(self, worker: Worker) -> Outcome | None:
         with open(f"/proc/{worker.pid}/status", "rb") as file:
             status = {name: int(number) for name, number in _STATUS_FIELDS.findall(file.read())}
-        limit = self._settings.max_memory_bytes
-        # Private memory alone is RLIMIT_DATA's business, which knows how much of it is the zygote's.
-        shared, private = status.get(b"RssShmem", 0) << 10, status.get(b"RssAnon", 0) << 10
-        if shared > limit // 8 and shared + private > limit:
+        threads = status.pop(b"Threads", 0)
+        # The margin lets RLIMIT_DATA come first, with a MemoryError that the script can handle.
+        if sum(status.values()) << 10 > worker.max_data_bytes * _MARGIN:
             return Outcome("OUT_OF_MEMORY", 137)
-        if status.get(b"Threads", 0) > _MAX_THREADS:
+        if threads > _MAX_THREADS:
             return _past_limit(f"a run may have {_MAX_THREADS} threads")
         return None
 
@@ -109,6 +111,11 @@ def _files_of(worker: Worker) -> Iterator[os.stat_result]:
                 if stat.S_ISREG(status.st_mode) and status.st_nlink == 0:
                     unlinked[status.st_ino] = status
     yield from unlinked.values()
+    # Only root can learn the size of a deleted file that a mapping alone keeps, so their number is limited.
+    maps = Path(f"/proc/{worker.pid}/maps").read_bytes()
+    mapped = re.findall(rb"(\d+) +%b.* \(deleted\)$" % re.escape(os.fsencode(worker.work)), maps, re.MULTILINE)
+    if len(set(map(int, mapped)) - unlinked.keys()) > _MAX_HIDDEN_FILES:
+        raise FilesError(f"a run may keep {_MAX_HIDDEN_FILES} deleted files through mappings alone")
 
 
 def _past_limit(message: str) -> Outcome:

@@ -6,6 +6,7 @@ keyrings, inotify, memfd_create, mount, unshare, setuid and timer_create (which 
 
 import errno
 import fcntl
+import mmap
 import os
 import socket
 import tempfile
@@ -16,7 +17,7 @@ from executor_sidecar.worker.plan import PID_PLACEHOLDER
 
 _ALLOWED = """
     # Memory
-    brk madvise mbind get_mempolicy membarrier mincore mmap mprotect mremap msync munmap
+    brk madvise mbind get_mempolicy membarrier mincore mprotect mremap msync munmap
     # Paths. Landlock decides which; it doesn't cover the stat family.
     access chdir faccessat faccessat2 fchdir getcwd getdents getdents64 link linkat lstat mkdir mkdirat
     newfstatat readlink readlinkat rename renameat renameat2 rmdir stat statfs statx symlink symlinkat
@@ -92,6 +93,9 @@ def _rules(landlock_abi: int, may_exec: bool) -> Iterator[tuple[int | None, str 
     for number in _RECENT_CALLS:
         yield errno.ENOSYS, number, []
 
+    # Memory that is both shared and anonymous counts against no limit, and can hide from the monitor.
+    for flag in (mmap.MAP_SHARED, mmap.MAP_ANONYMOUS):
+        yield _ALLOW, "mmap", [(3, flag, 0)]
     # Threads, but no processes.
     yield _ALLOW, "clone", [(0, _CLONE_THREAD | _CLONE_NAMESPACES, _CLONE_THREAD)]
     # asyncio wakes itself through a stream pair. A datagram pair could send to any socket's path.

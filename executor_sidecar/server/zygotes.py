@@ -31,6 +31,7 @@ _ENVIRONMENT = {
     "JE_ARROW_MALLOC_CONF": "background_thread:false",
 }
 _RECEIVE_BYTES = 1 << 18
+_PATIENCE_SECONDS = 300  # For a worker that was killed before it could report.
 _decode_born = msgpack.Decoder(Born).decode
 
 
@@ -43,6 +44,8 @@ class Zygote:
         """Start the process. It loads while the sidecar does, and then waits for `begin`."""
         self._orders, their_orders = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._spares, their_spares = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        for ours in (self._orders, self._spares):
+            ours.settimeout(_PATIENCE_SECONDS)
         self._asking = threading.Lock()
         self.spare_count = 0
         self.directory = ""
@@ -117,6 +120,7 @@ class Worker:
 
     def __init__(self, zygote: Zygote, born: Born, descriptors: list[int], spare: bool) -> None:
         self.pid, self.work, self.home = born.pid, born.work, born.home
+        self.max_data_bytes = born.max_data_bytes
         link, self.stdout, self.stderr = descriptors
         self.link = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, link)
         self._zygote = zygote
@@ -183,7 +187,7 @@ class Worker:
             self.link.close()
             os.close(self.stdout)
             os.close(self.stderr)
-        self._zygote.order(Retire(self.pid))
+        self._zygote.order(Retire(self.pid, (self.work, self.home)))
         self.replace()
 
 

@@ -191,10 +191,11 @@ def _from_data_library(value: Any) -> Any:
     if pandas := sys.modules.get("pandas"):
         if value is pandas.NA or value is pandas.NaT:
             return None
+        if isinstance(value, pandas.Series) and _has_labels(value.index):
+            return value.to_dict() if value.index.is_unique else list(value.items())
         if isinstance(value, pandas.DataFrame):
-            # A named index holds data, such as the keys of a groupby.
-            named = [name for name in value.index.names if name is not None and name not in value.columns]
-            return (value.reset_index(named) if named else value).to_dict("records")
+            levels = [level for level, name in enumerate(value.index.names) if name not in value.columns]
+            return (value.reset_index(levels) if levels and _has_labels(value.index) else value).to_dict("records")
         if isinstance(value, pandas.Period | pandas.Interval):
             return str(value)
     if (polars := sys.modules.get("polars")) and isinstance(value, polars.DataFrame):
@@ -207,6 +208,11 @@ def _from_data_library(value: Any) -> Any:
             return value.astype(float if value.dtype.kind == "f" else complex).tolist()
         return value.tolist()
     return NotImplemented
+
+
+def _has_labels(index: Any) -> bool:
+    """Whether a pandas index holds data, such as the keys of a groupby, and not just row numbers."""
+    return len(index) > 0 and (index.names != [None] or index.dtype.kind != "i")
 
 
 def _lower_int(value: int) -> Any:

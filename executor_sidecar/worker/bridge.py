@@ -59,6 +59,7 @@ class Bridge:
         self._calls_left = 0
         self._uploads: list[Message] = []
         self._has_proxy = False
+        self._interrupted_steps: set[int] = set()
 
     def next_job(self) -> list[Message]:
         """Wait for the messages that begin a run. The last one is the job."""
@@ -68,14 +69,17 @@ class Bridge:
 
     def open(self, job: Job) -> None:
         self._job, self._calls_left = job, job.max_tool_calls
+        repeatable.current_strand().step += 1
 
     def drain(self) -> None:
         """Wait for calls that were started and never awaited."""
         self._wait_until(lambda: not self._unanswered)
 
-    def close(self) -> None:
+    def close(self, *, interrupted: bool) -> None:
         """Fail the calls of threads that outlive a session's step."""
         with self._starting, self._changed:
+            if interrupted:
+                self._interrupted_steps.add(repeatable.current_strand().step)
             self._job = None
             if self._unanswered:
                 self._fail(list(self._unanswered), "the run ended before the tool answered")
@@ -86,6 +90,8 @@ class Bridge:
         with self._starting:
             if self._job is None:
                 raise ToolError("tools can be called only while a run is under way")
+            if self._interrupted_steps and repeatable.current_strand().step in self._interrupted_steps:
+                raise ToolError("the step that started this thread or task was interrupted")
             if len(payloads) > self._calls_left:
                 raise ToolError(f"a run may make {self._job.max_tool_calls:,} tool calls (max_tool_calls)")
             self._calls_left -= len(payloads)

@@ -3,7 +3,6 @@
 import os
 import re
 import resource
-import site
 import struct
 import sys
 import sysconfig
@@ -20,14 +19,14 @@ _SYSTEM_DATA = """
     /etc/os-release /etc/timezone /proc/cpuinfo /proc/meminfo /sys/devices/system/cpu /sys/fs/cgroup
     /usr/lib/locale /usr/local/share/fonts /usr/share/fonts /usr/share/zoneinfo
 """
+_PACKAGE_DIRECTORIES = ("lib-dynload", "site-packages", "dist-packages")
 _OWN_PROC_FILES = [f"/proc/self/{name}" for name in ("cgroup", "maps", "stat", "statm", "status")]
 
 
 def import_paths() -> list[str]:
     """The standard library and site-packages: sys.path without the application and editable installs."""
     stdlib = {sysconfig.get_path("stdlib"), sysconfig.get_config_var("DESTSHARED")}
-    trusted = {*stdlib, *site.getsitepackages(), site.getusersitepackages()}
-    return [path for path in sys.path if path in trusted or path.endswith("/lib-dynload")]
+    return [path for path in sys.path if path in stdlib or os.path.basename(path) in _PACKAGE_DIRECTORIES]
 
 
 class Confinement:
@@ -47,7 +46,7 @@ class Confinement:
         ]
         # What the zygote has loaded doesn't count against a run.
         with open("/proc/self/statm") as statm:
-            self._max_data = int(statm.read().split()[5]) * resource.getpagesize() + plan.max_memory_bytes
+            self.max_data_bytes = int(statm.read().split()[5]) * resource.getpagesize() + plan.max_memory_bytes
 
     def apply(self, own_directories: list[str], extra: Special) -> None:
         if self._plan.confined:
@@ -63,7 +62,7 @@ class Confinement:
         # Not RLIMIT_AS, which breaks numpy, nor RLIMIT_NPROC, which counts the whole user.
         # The sidecar's monitor watches what these miss.
         for kind, wanted in (
-            (resource.RLIMIT_DATA, self._max_data),
+            (resource.RLIMIT_DATA, self.max_data_bytes),
             (resource.RLIMIT_FSIZE, self._plan.max_disk_bytes),
             (resource.RLIMIT_NOFILE, _MAX_OPEN_FILES),
             (resource.RLIMIT_CORE, 0),

@@ -1,6 +1,7 @@
 """Making a forked process look like a fresh `python`, in which common libraries work under confinement."""
 
 import importlib
+import mmap
 import os
 import site
 import sys
@@ -32,6 +33,8 @@ def prepare_zygote(plan: Plan) -> None:
     os.mkdir(plan.directory)
     _move_home(plan.directory)
     sys.path[:] = import_paths()
+    if plan.confined:
+        mmap.mmap = _PrivateMap  # type: ignore[misc]
     sys.meta_path.insert(0, _PatchOnImport())
     repeatable.install()  # First, so that preloaded libraries bind the same clock as later imports do.
     for name in plan.preload:
@@ -57,6 +60,15 @@ def _move_home(home: str) -> None:
         os.environ[variable] = home
     if tempfile := sys.modules.get("tempfile"):
         tempfile.tempdir = home  # type: ignore[attr-defined]
+
+
+class _PrivateMap(mmap.mmap):
+    """The sandbox refuses anonymous memory that is shared. With no other process, private is the same."""
+
+    def __new__(cls, fileno: int, length: int, *args: Any, **options: Any) -> Any:
+        if fileno == -1:
+            args, options = (), {"access": mmap.ACCESS_COPY}
+        return super().__new__(cls, fileno, length, *args, **options)
 
 
 def _use_thread_locks(context: Any) -> None:

@@ -1,18 +1,26 @@
 """Collecting matplotlib figures as PNG images. As in a notebook, showing a figure also closes it."""
 
+import functools
 import io
 import sys
 from typing import Any
 
 _shown: list[bytes] = []
-_captured: list[object] = []
+_captured: list[Any] = []  # The last one.
 
 
 def capture_shown(pyplot: Any) -> None:
     def show(*args: object, **kwargs: object) -> None:
         _capture_open(pyplot)
 
-    pyplot.show = show
+    save_current = pyplot.savefig
+
+    @functools.wraps(save_current)
+    def savefig(*args: object, **kwargs: object) -> None:
+        """After show(), a script means the figure that it has just shown, and not a new, empty one."""
+        (_captured[0].savefig if _captured and not pyplot.get_fignums() else save_current)(*args, **kwargs)
+
+    pyplot.show, pyplot.savefig = show, savefig
     pyplot.Figure.show = lambda figure, warn=True: _capture(pyplot, figure)
 
 

@@ -48,14 +48,16 @@ class Retire(msgspec.Struct, tag=True):
     """Reap a killed worker and remove its directories. Until then, its pid can't be reused."""
 
     pid: int
+    directories: tuple[str, ...]
 
 
 Order = Spare | Special | AskExit | Retire
 
 
 class Born(msgspec.Struct):
-    """A new worker. The sidecar's ends of its link, stdout and stderr travel with this."""
+    """A new worker's first words. The sidecar's ends of its link, stdout and stderr travel with this."""
 
     pid: int
     work: str
     home: str
+    max_data_bytes: int

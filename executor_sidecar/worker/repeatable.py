@@ -30,8 +30,9 @@ _MAX_READINGS = 500_000
 
 
 class _Strand:
-    def __init__(self, key: bytes) -> None:
+    def __init__(self, key: bytes, step: int = 0) -> None:
         self.key = key
+        self.step = step  # The step of a session that started it.
         self._draws = count()
         self._children = count()
 
@@ -41,14 +42,14 @@ class _Strand:
         return hashlib.shake_256(b"%b draw %d" % (self.key, next(self._draws))).digest(size)
 
     def branch(self) -> "_Strand":
-        return _Strand(hashlib.shake_256(b"%b branch %d" % (self.key, next(self._children))).digest(32))
+        return _Strand(hashlib.shake_256(b"%b branch %d" % (self.key, next(self._children))).digest(32), self.step)
 
 
 _strand: ContextVar[_Strand] = ContextVar("strand")
 _stray = _Strand(os.urandom(32))  # For threads that started outside the threading module.
 
 
-def _current() -> _Strand:
+def current_strand() -> _Strand:
     return _strand.get(_stray)
 
 
@@ -93,12 +94,12 @@ class _Clock:
         caller = sys._getframe(1).f_back
         module = caller.f_globals.get("__name__", "") if caller else ""
         if caller and module == "__main__":
-            reading = _readings.read((_current().key[:8], self._name, caller.f_lineno), live + self._lead)
+            reading = _readings.read((current_strand().key[:8], self._name, caller.f_lineno), live + self._lead)
             if not self._wall:  # Another machine's steady clock may be behind the one replayed.
                 self._lead = max(self._lead, reading - live)
             return reading
         # Libraries time their waits with the steady clocks, which must stay real for that.
-        return _readings.read((_current().key[:8], self._name, module), live) if self._wall else live
+        return _readings.read((current_strand().key[:8], self._name, module), live) if self._wall else live
 
     def nanoseconds(self) -> int:
         return self.read()
@@ -115,7 +116,7 @@ class _Sources:
         self._localtime, self._gmtime, self._strftime = time.localtime, time.gmtime, time.strftime
 
     def urandom(self, size: int, /) -> bytes:
-        return _current().draw(size)
+        return current_strand().draw(size)
 
     def localtime(self, seconds: float | None = None, /) -> time.struct_time:
         return self._localtime(self._wall.read() / 1e9 if seconds is None else seconds)
@@ -180,13 +181,13 @@ def _seed_generators_from_strand() -> None:
 
     @functools.wraps(seed)
     def seed_repeatably(self: random.Random, a: Any = None, version: int = 2) -> None:
-        seed(self, _current().draw(32) if a is None else a, version)
+        seed(self, current_strand().draw(32) if a is None else a, version)
 
     random.Random.seed = seed_repeatably  # type: ignore[method-assign]
 
 
 def _in_new_strand(function: Callable[..., Any]) -> Callable[..., Any]:
-    strand = _current().branch()
+    strand = current_strand().branch()
 
     def run(*args: Any, **kwargs: Any) -> Any:
         _strand.set(strand)
@@ -210,7 +211,7 @@ def _branch_at_concurrency() -> None:
     def start_task(self: asyncio.BaseEventLoop, coro: Any, *, context: Context | None = None, **options: Any) -> Any:
         if context is None:
             context = copy_context()
-            context.run(_strand.set, _current().branch())
+            context.run(_strand.set, current_strand().branch())
         return create_task(self, coro, context=context, **options)
 
     threading.Thread.start = start_thread  # type: ignore[method-assign]

@@ -43,6 +43,11 @@ def keep_final_expression(tree: ast.Module) -> None:
 def note_assignments_to_result(tree: ast.Module) -> None:
     """Tell `result = x` from a `result` left by an earlier step, even where both hold the same object."""
     pending: list[ast.AST] = [tree]
+    for scope in ast.walk(tree):
+        if isinstance(scope, ast.FunctionDef | ast.AsyncFunctionDef) and any(
+            isinstance(statement, ast.Global) and "result" in statement.names for statement in scope.body
+        ):
+            pending += scope.body
     while pending:
         node = pending.pop()
         if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign) and node.value:

@@ -41,7 +41,7 @@ class Runtime:
         self._interruptible = False
         self._outcome = Outcome()
         # Given up when the script has used all its memory, so that this can still be reported.
-        self._reserve = mmap.mmap(-1, _RESERVE_BYTES, mmap.MAP_PRIVATE)
+        self._reserve = mmap.mmap(-1, _RESERVE_BYTES, access=mmap.ACCESS_COPY)
         signal.signal(INTERRUPT, self._interrupt)
 
     def rehearse(self) -> None:
@@ -69,7 +69,7 @@ class Runtime:
                 seeded = True
             self._bridge.open(job)
             report = self._run(job, uploads)
-            self._bridge.close()
+            self._bridge.close(interrupted=self._outcome.status == "TIMEOUT")
             self._link.send([*report, (Kind.OUTCOME, 0, msgpack.encode(self._outcome))])
 
     def _run(self, job: Job, uploads: list[Message]) -> Report:
@@ -118,6 +118,8 @@ class Runtime:
                 self._reserve.close()
             if self._outcome.status == "OK":
                 self._outcome = failures.outcome_of(error, self._script.files)
+                if self._outcome.error and self._script.has_lost_tools:
+                    self._outcome.error.message += ". Note that `tools` was assigned to; `del tools` restores it."
 
     def _add_value(self, report: Report, limit: int) -> None:
         if (value := self._script.value()) is NO_VALUE:

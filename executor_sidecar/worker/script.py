@@ -36,7 +36,7 @@ class Script:
         sys.modules["__main__"] = main = types.ModuleType("__main__")
         self.globals = vars(main)
         self.globals["__builtins__"] = builtins
-        self._bridge = bridge
+        self._tools = Tools(bridge)
         self.files: list[str] = []  # One name a step.
         self._uses_tools = False
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -52,7 +52,8 @@ class Script:
     def compile(self, source: str, inputs: dict[str, Any]) -> types.CodeType:
         if not self.files:
             sys.argv = ["script.py"]
-            self.globals.update(tools=Tools(self._bridge), ToolError=ToolError)
+            builtins.tools = self._tools  # type: ignore[attr-defined]  # What `del tools` falls back on.
+            self.globals.update(tools=self._tools, ToolError=ToolError, __file__="script.py")
         self.globals.update(inputs)
         self._earlier_result, self._final_expression = self.globals.get("result", NO_VALUE), NO_VALUE
         filename = f"<step {len(self.files) + 1}>" if self.files else "<script>"
@@ -64,7 +65,7 @@ class Script:
         self._uses_tools = self._uses_tools or "tools" in source
         if self._uses_tools and ("async" in source or "await" in source):
             rewriting.overlap_tool_calls(tree)
-        if self._earlier_result is not NO_VALUE:
+        if self._earlier_result is not NO_VALUE or "global" in source:
             rewriting.note_assignments_to_result(tree)
         rewriting.keep_final_expression(tree)
         code: types.CodeType = compile(tree, filename, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
@@ -93,6 +94,10 @@ class Script:
             frames = error.__traceback__.tb_next if error.__traceback__ else None
             sys.excepthook(type(error), error.with_traceback(frames), frames)
             raise
+
+    @property
+    def has_lost_tools(self) -> bool:
+        return self.globals.get("tools", self._tools) is not self._tools
 
     def value(self) -> Any:
         result = self.globals.get("result", NO_VALUE)

@@ -58,8 +58,8 @@ class Zygote:
         for _ in range(_REHEARSALS):
             self._runtime.rehearse()
         self._split = os.fork if plan.preload else kernel.fork  # Libraries may rely on their hooks.
-        self._directories: dict[int, list[str]] = {}
-        self._dying: set[int] = set()
+        self._workers: set[int] = set()
+        self._dying: dict[int, tuple[str, ...]] = {}  # With the directories to remove afterwards.
 
     def serve(self, orders: socket.socket, spares: socket.socket) -> None:
         """Follow orders until the sidecar is gone."""
@@ -77,42 +77,28 @@ class Zygote:
                     self._fork(extra, orders)
                 case AskExit(pid):
                     orders.send(msgpack.encode(_exit_code(pid)))
-                case Retire(pid):
-                    self._dying.add(pid)
+                case Retire(pid, directories):
+                    self._dying[pid] = directories
 
     def end_workers(self) -> None:
-        for pid in self._directories:
+        for pid in self._workers:
             os.kill(pid, signal.SIGKILL)
-        for pid in {*self._directories, *self._dying}:
+        for pid in {*self._workers, *self._dying}:
             os.waitpid(pid, 0)
         remove_tree(self._plan.directory)
 
     def _fork(self, extra: Special, recipient: socket.socket) -> None:
-        # Landlock can't hide a path from stat, so the names must be beyond guessing.
-        stem = os.path.join(self._plan.directory, environment.real_urandom(12).hex())
-        work, home = stem, stem + ".home"
-        link = [end.detach() for end in socket.socketpair()]
-        ours, theirs = zip(link, os.pipe(), os.pipe(), strict=True)
-        os.mkdir(work, 0o700)
-        os.mkdir(home, 0o700)
         if (pid := self._split()) == 0:
-            self._become_worker(theirs, work, home, extra)
-        self._directories[pid] = [work, home]
-        socket.send_fds(recipient, [msgpack.encode(Born(pid, work, home))], ours)
-        for descriptor in (*ours, *theirs):
-            os.close(descriptor)
+            self._become_worker(extra, recipient)
+        self._workers.add(pid)
 
-    def _become_worker(self, descriptors: tuple[int, ...], work: str, home: str, extra: Special) -> NoReturn:
+    def _become_worker(self, extra: Special, recipient: socket.socket) -> NoReturn:
         try:
-            link, stdout, stderr = descriptors
-            os.dup2(stdout, 1)
-            os.dup2(stderr, 2)
-            os.dup2(link, LINK_DESCRIPTOR)
             os.setsid()
             kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGKILL)
             if os.getppid() != self._pid:
                 os._exit(1)
-            os.chdir(work)
+            work, home = self._move_in(recipient)
             self._confinement.apply([work, home], extra)
             environment.prepare_worker(work, home, extra.libraries)
             self._runtime.serve(extra)
@@ -121,10 +107,30 @@ class Zygote:
         finally:
             os._exit(1)
 
+    def _move_in(self, recipient: socket.socket) -> tuple[str, str]:
+        """Make this worker's directories and descriptors, and tell the sidecar of them."""
+        try:
+            # Landlock can't hide a path from stat. So the name is random, and later workers don't inherit it.
+            work = f"{self._plan.directory}/{environment.real_urandom(12).hex()}"
+            home = work + ".home"
+            os.mkdir(work, 0o700)
+            os.mkdir(home, 0o700)
+            os.chdir(work)
+            link = [end.detach() for end in socket.socketpair()]
+            sidecars, own = zip(link, os.pipe(), os.pipe(), strict=True)
+            born = Born(os.getpid(), work, home, self._confinement.max_data_bytes)
+            socket.send_fds(recipient, [msgpack.encode(born)], sidecars)
+        except OSError:
+            recipient.send(b"failed")
+            raise
+        for descriptor, number in zip(own, (LINK_DESCRIPTOR, 1, 2), strict=True):
+            os.dup2(descriptor, number)
+        return work, home
+
     def _reap(self) -> None:
         for pid in [pid for pid in self._dying if os.waitpid(pid, os.WNOHANG)[0]]:
-            self._dying.remove(pid)
-            for directory in self._directories.pop(pid, ()):
+            self._workers.discard(pid)
+            for directory in self._dying.pop(pid):
                 self._remove(directory)
 
     def _remove(self, directory: str) -> None:
@@ -136,7 +142,7 @@ class Zygote:
                     remove_tree(directory)
                 finally:
                     os._exit(0)
-            self._dying.add(cleaner)
+            self._dying[cleaner] = ()
 
 
 def _exit_code(pid: int) -> int | None:

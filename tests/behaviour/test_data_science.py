@@ -51,6 +51,12 @@ def test_figures_shown_or_left_open_come_back(client, code, count):
     assert result._repr_html_().count("<img") == count
 
 
+def test_saving_after_showing_saves_the_figure_that_was_shown(client):
+    code = "import matplotlib.pyplot as plt; plt.plot([1, 2]); plt.show(); plt.savefig('a.png', bbox_inches='tight')"
+    result = client.run(code)
+    assert result.images == [result.files["a.png"]]
+
+
 def test_a_session_can_turn_to_plotting_in_a_later_step(client):
     with client.session() as session:
         session.run("import pandas as pd; frame = pd.read_csv('rows.csv')", files={"rows.csv": "a,b\n1,2\n3,4\n"})

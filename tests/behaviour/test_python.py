@@ -106,6 +106,8 @@ class Sums(unittest.TestCase):
     def test_one(self): print("tested"); self.assertEqual(1, 2)
 unittest.main()
 """,
+    "anonymous memory": "import mmap; block = mmap.mmap(-1, 9); block.write(b'hi'); print(block[:2])",
+    "__file__": "from pathlib import Path; print(Path(__file__).name, Path(__file__).parent.is_dir())",
     "argparse": "import argparse; print(argparse.ArgumentParser().parse_args())",
     "its own source": "import inspect\ndef f():\n    return 1\nprint(inspect.getsource(f))",
     "output from C": "import ctypes; ctypes.CDLL(None).puts(b'from C')",

@@ -67,6 +67,8 @@ def test_each_step_reports_only_what_it_did(session):
     assert (second.value, second.stdout, second.files) == (2, "", {})
     assert not session.run("x = result").has_value
     assert session.run("result = 1").value == 1
+    session.run("def main():\n    global result\n    result = 1")
+    assert session.run("main()").value == 1
 
 
 def test_a_step_can_bring_files_and_inputs(session):
@@ -116,6 +118,39 @@ def test_cancelling_a_step_keeps_the_state(session):
 
     asyncio.run(main())
     assert_intact(session)
+
+
+def test_cancelling_the_first_step_keeps_the_state_too(client):
+    async def main(session):
+        printed = asyncio.Event()
+        code = "import time; kept = 7; print(); time.sleep(60)"
+        step = asyncio.create_task(session.run_async(code, on_output=lambda *_: printed.set()))
+        await printed.wait()
+        step.cancel()
+
+    with client.session() as session:
+        asyncio.run(main(session))
+        assert session.run("kept").value == 7
+
+
+def test_threads_of_an_interrupted_step_call_no_tool_during_the_next(session, registry):
+    registry.register_tool("send", lambda: "sent")
+    code = """
+from concurrent.futures import ThreadPoolExecutor
+import threading
+pool, go = ThreadPoolExecutor(1), threading.Event()
+job = pool.submit(lambda: go.wait() and tools.send())
+job.result()
+"""
+    assert session.run(code, timeout=0.3).status == "timeout"
+    result = session.run("go.set(); str(job.exception()), pool.submit(tools.send).result()")
+    assert result.value == ("the step that started this thread or task was interrupted", "sent")
+
+
+def test_a_step_that_assigned_to_tools_is_told_how_to_get_them_back(session):
+    session.run("tools = tools['__list__'].run()['tools']")
+    assert "`del tools` restores it" in session.run("tools['__list__'].run()").text
+    assert session.run("del tools; tools['__list__'].run()['count']").value == 0
 
 
 def test_a_tool_cannot_deadlock_its_own_session(session, registry):

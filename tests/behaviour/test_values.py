@@ -52,6 +52,22 @@ np.int64(3), np.float32(0.5), np.bool_(True), np.eye(1), frame, frame.groupby("t
     assert exactly(client.run(code).value) == exactly((3, 0.5, True, [[1.0]], rows, [{"team": "a", "score": 3}]))
 
 
+@pytest.mark.parametrize(
+    ("code", "value"),
+    [
+        ("frame.score[frame.score > 1]", [2, 4]),
+        ("frame.groupby('team').score.sum()", {"a": 3, "b": 4}),
+        ("frame.isna().sum()", {"team": 0, "score": 0}),
+        ("frame.set_index('team').score", [("a", 1), ("a", 2), ("b", 4)]),
+        ("frame.describe()[:1]", [{"index": "count", "score": 3.0}]),
+        ("frame[2:]", [{"team": "b", "score": 4}]),
+    ],
+)
+def test_pandas_labels_are_kept_and_row_numbers_are_not(client, code, value):
+    frame = "import pandas as pd; frame = pd.DataFrame({'team': ['a', 'a', 'b'], 'score': [1, 2, 4]})"
+    assert exactly(client.run(f"{frame}\n{code}").value) == exactly(value)
+
+
 def test_an_unknown_type_is_an_error_that_names_it_and_its_place(client, registry):
     registry.register_tool("give", lambda: {"rows": [1, object()]})
     registry.register_tool("take", lambda item: pytest.fail("it ran"))

@@ -30,7 +30,7 @@ def output_of(program, **environment):
 def test_a_pages_snippets_run_in_order(page, tmp_path):
     (tmp_path / "page.py").write_text("\n".join(snippets(page)))
     with ScriptedModel(default="```python\nprint(42)\n```") as model:
-        output_of("page.py", OPENAI_BASE_URL=model.base_url, OPENAI_API_KEY="unused", **OFFLINE)
+        output_of("page.py", OPENAI_BASE_URL=model.base_url, OPENAI_API_KEY="unused", XDG_DATA_HOME=tmp_path, **OFFLINE)
 
 
 def anchors(page):

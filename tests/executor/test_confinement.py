@@ -157,6 +157,7 @@ def test_no_process_can_be_started(sandbox, outside, code):
         "checked(libc.shmget(0, 4096, 0o600))",
         "checked(libc.unshare(0x10000000))",
         "os.memfd_create('x')",
+        "checked(libc.mmap(None, 4096, 3, 0x21, -1, 0))  # Shared and anonymous",
         "os.mkfifo('pipe')",
         "os.setuid(1)",
         "socket.socket(socket.AF_NETLINK, socket.SOCK_RAW)",
@@ -209,6 +210,25 @@ def test_another_runs_files_are_out_of_reach(sandbox):
         path = other.run("import os; os.path.abspath('theirs')", files={"theirs": "private"}).value
         assert_refused(sandbox, "open(path)", path=path)
         assert_refused(sandbox, "os.listdir('..')")
+
+
+def test_another_runs_directory_is_not_named_in_a_workers_memory(sandbox):
+    code = f"""{LIBC}
+found = set()
+for line in open("/proc/self/maps").readlines():
+    span, access, *rest = line.split()
+    if access == "rw-p" and rest[2] == "0":
+        start, end = (int(address, 16) for address in span.split("-"))
+        region = (ctypes.c_char * (end - start)).from_address(start)
+        found.update(re.findall(rb"/([0-9a-f]{{24}})", region))
+os.path.basename(os.getcwd()).encode(), found
+"""
+    with sandbox.session() as other:
+        theirs = other.run("import os; os.path.basename(os.getcwd()).encode()").value
+        for _ in range(5):
+            own, found = sandbox.run(f"import re{code}").value
+            assert own in found
+            assert theirs not in found
 
 
 def test_a_run_sees_nothing_that_an_earlier_one_left(sandbox):

@@ -13,6 +13,13 @@ from codemode import ExecutorOverloadedError, InputError
 from executor_sidecar.server.admission import default_capacity
 
 MIB = 1 << 20
+MAP_AND_DELETE = """
+import ctypes
+for _ in range(5):
+    with tempfile.TemporaryFile() as file:
+        file.write(bytes(1 << 20))
+        ctypes.CDLL(None).mmap(None, 4096, 1, 1, file.fileno(), 0)
+"""
 
 
 def load(client):
@@ -39,8 +46,17 @@ def test_the_wait_for_an_approver_is_bounded(connect, registry):
         "kept = []\nwhile True: kept.append([len(kept)])",
         "import mmap, time\nshared = mmap.mmap(-1, 200 << 20)\nfor _ in range(200): shared.write(b'x' * 2**20)\n"
         "time.sleep(20)",
+        """
+import ctypes, mmap, time
+kept = []
+for _ in range(12):
+    kept.append(block := mmap.mmap(-1, 32 << 20))
+    block[::4096] = b"x" * 8192
+    ctypes.CDLL(None).mprotect(ctypes.byref(ctypes.c_char.from_buffer(block)), 32 << 20, mmap.PROT_READ)
+time.sleep(20)
+""",
     ],
-    ids=["small objects", "shared mapping"],
+    ids=["small objects", "a mapping", "read-only mappings"],
 )
 def test_the_limit_on_memory(connect, hog):
     client = connect(max_memory_bytes=64 * MIB)
@@ -56,6 +72,7 @@ def test_the_limits_on_disk_and_threads(connect):
         ("kept = [tempfile.TemporaryFile() for _ in 'abc']\nfor f in kept: f.write(bytes(2 << 20))", "max_disk_bytes"),
         ("for _ in range(60): tempfile.mkdtemp()", "max_file_count"),
         ("for _ in range(300): threading.Thread(target=time.sleep, args=[20]).start()", "256 threads"),
+        (MAP_AND_DELETE, "deleted files"),
     ]:
         assert limit in client.run(f"import tempfile, threading, time\n{code}\ntime.sleep(20)").text
 
@@ -148,6 +165,13 @@ def test_a_tool_can_run_a_script_though_its_own_run_has_the_only_slot(connect, r
 
     registry.register_tool("nest", nest_async if is_async else nest)
     assert client.run("tools.nest(3)").value == 3
+
+
+def test_nested_runs_that_fan_out_wait_for_each_other_and_not_for_their_parents(connect, registry):
+    client = connect(max_concurrent_runs=1)
+    fan_out = "sum(tools.leaves.map([{'depth': depth - 1}] * 5)) if depth else 1"
+    registry.register_tool("leaves", lambda depth: client.run(fan_out, inputs={"depth": depth}).value)
+    assert client.run("tools.leaves(2)").value == 25
 
 
 def test_sessions_are_capped(connect):
