@@ -35,6 +35,7 @@ class ClientConfig(ExecutorSettings):
     max_text_length: PositiveInt = 16_000
     max_journal_bytes: PositiveInt = 128 * MIB
     continuation_secret: SecretStr | None = None
+    previous_continuation_secret: SecretStr | None = None
 
     max_stub_length: NonNegativeInt = 12_000
     embedding_model: str | None = None

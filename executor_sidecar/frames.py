@@ -17,6 +17,7 @@ class Kind(enum.IntEnum):
     JOB = 2
     REPLY = 3
     PROBE = 4
+    HOLD = 12
     # Both ways
     CLOCK = 5
     # To the sidecar

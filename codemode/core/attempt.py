@@ -56,6 +56,8 @@ class Attempt:
                     if (kind := event.WhichOneof("kind")) == "finished":
                         return event.finished
                     self._take(kind, event)
+                if self.dispatcher.replay.output_is_due and all(output.caught_up for output in self.outputs.values()):
+                    self.dispatcher.replay.output_is_due = False
                 self.dispatcher.dispatch()
                 if not self.verdict and (verdict := self._supervisor.review()):
                     self.verdict = verdict
@@ -90,6 +92,7 @@ class Attempt:
             code=request.code,
             language=request.language,
             timeout=run.timeout_for_attempt(),
+            replay_time=run.journal.elapsed,
             env=request.env,
             correlation_id=request.correlation_id,
             seed=request.seed,

@@ -3,6 +3,8 @@
     b"codemode" | version: 1 byte | signed: 1 byte | SHA-256, or HMAC-SHA-256 if signed | body
 
 The digest covers all the rest. The body is `_Body` as MessagePack; a field added later needs a default.
+A replay must repeat the worker's bytes, so the format also covers how worker/bridge.py and wire/codec.py encode a
+call, and how worker/repeatable.py derives randomness and files clock readings. tests/stored holds all of it.
 """
 
 import hashlib
@@ -11,6 +13,7 @@ import os
 from dataclasses import dataclass
 
 from msgspec import MsgspecError, Struct, msgpack
+from pydantic import SecretStr
 
 from codemode.config import ClientConfig
 from codemode.core.files import read_pieces
@@ -28,7 +31,7 @@ _DIGEST_SIZE = 32
 _UNLIMITED = 1 << 62
 
 
-class _Call(Struct):
+class _Call(Struct, forbid_unknown_fields=True):
     id: str
     digest: bytes
     occurrence: int
@@ -38,9 +41,11 @@ class _Call(Struct):
     error: bytes
     reply: bytes | None
     abandoned: bool
+    latency: float
+    gap: float
 
 
-class _Body(Struct):
+class _Body(Struct, forbid_unknown_fields=True):
     id: str
     code: str
     timeout: float | None
@@ -56,6 +61,7 @@ class _Body(Struct):
     clock: list[bytes]
     shown: dict[str, int]
     journal_bytes: int
+    elapsed: float
 
 
 @dataclass
@@ -84,10 +90,11 @@ def seal(request: Request, view: ComponentRegistry, journal: Journal, config: Cl
         clock=journal.clock,
         shown=journal.shown,
         journal_bytes=journal.size,
+        elapsed=journal.elapsed,
     )
     header = _MAGIC + bytes([_VERSION, config.continuation_secret is not None])
     encoded = msgpack.encode(body)
-    return header + _digest(header + encoded, config) + encoded
+    return header + _digest(header + encoded, config.continuation_secret) + encoded
 
 
 def unseal(continuation: bytes, config: ClientConfig) -> Paused:
@@ -97,7 +104,7 @@ def unseal(continuation: bytes, config: ClientConfig) -> Paused:
         answered = [entries[position] for position in body.reply_order]
         tools = codec.decode(body.tools)
     except (MsgspecError, ValueError, TypeError, IndexError) as error:
-        raise ContinuationError(f"the continuation is damaged: {error}") from None
+        raise ContinuationError(f"the continuation is damaged, or from a newer release: {error}") from None
     request = Request(
         code=body.code,
         timeout=body.timeout,
@@ -111,9 +118,8 @@ def unseal(continuation: bytes, config: ClientConfig) -> Paused:
     # A lower bound here than where it was written mustn't throw the answers away.
     max_bytes = max(config.max_journal_bytes, 2 * body.journal_bytes)
     by_key = {entry.key: entry for entry in entries}
-    return Paused(
-        body.id, request, tools, Journal(max_bytes, by_key, answered, body.clock, body.shown, body.journal_bytes)
-    )
+    journal = Journal(max_bytes, by_key, answered, body.clock, body.shown, body.journal_bytes, body.elapsed)
+    return Paused(body.id, request, tools, journal)
 
 
 def _verified_body(continuation: bytes, config: ClientConfig) -> bytes:
@@ -133,13 +139,17 @@ def _verified_body(continuation: bytes, config: ClientConfig) -> bytes:
             else "the continuation isn't signed, and continuation_secret demands it"
         )
     digest, body = rest[:_DIGEST_SIZE], rest[_DIGEST_SIZE:]
-    if not hmac.compare_digest(digest, _digest(header + body, config)):
+    secrets = {
+        config.continuation_secret,
+        (signed and config.previous_continuation_secret) or config.continuation_secret,
+    }
+    if not any(hmac.compare_digest(digest, _digest(header + body, secret)) for secret in secrets):
         raise ContinuationError("the continuation is damaged" + (", or signed with another secret" if signed else ""))
     return body
 
 
-def _digest(data: bytes, config: ClientConfig) -> bytes:
-    if secret := config.continuation_secret:
+def _digest(data: bytes, secret: SecretStr | None) -> bytes:
+    if secret:
         return hmac.digest(secret.get_secret_value().encode(), data, "sha256")
     return hashlib.sha256(data).digest()
 
@@ -148,10 +158,14 @@ def _store(entry: Entry) -> _Call:
     call = entry.call
     shown = codec.encode([call.name, call.arguments], _UNLIMITED, lenient=True, envelope=2)
     error = codec.encode(call.error, _UNLIMITED)
-    return _Call(call.id, *entry.key, shown, call.status, call.duration_ms, error, entry.reply, entry.abandoned)
+    outcome = (call.status, call.duration_ms, error, entry.reply, entry.abandoned, entry.latency, entry.gap)
+    return _Call(call.id, *entry.key, shown, *outcome)
 
 
 def _restore(stored: _Call) -> Entry:
     name, arguments = codec.decode(stored.name_and_arguments, envelope=2)
     call = ToolCall(stored.id, name, arguments, stored.status, stored.duration_ms, codec.decode(stored.error))
-    return Entry((stored.digest, stored.occurrence), call, stored.reply, began=True, abandoned=stored.abandoned)
+    key = (stored.digest, stored.occurrence)
+    return Entry(
+        key, call, stored.reply, began=True, abandoned=stored.abandoned, latency=stored.latency, gap=stored.gap
+    )

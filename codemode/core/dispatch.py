@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 from codemode.context import active_call, run_context
 from codemode.core import journal as journals
 from codemode.core import telemetry, threads
+from codemode.core.approval import Approvals, DeniedError
 from codemode.core.invocation import CallError, nesting_depth
 from codemode.core.journal import Entry, Journal
 from codemode.core.replay import Replay
@@ -29,14 +30,12 @@ if TYPE_CHECKING:
     from codemode.core.run import Run
 
 _MAX_WAITING_BYTES = 256 << 20
+_FOLLOW_UP = 0.05
+_BATCHING = 2.0
 
 
 class ProtocolError(Exception):
     """The other side sent what no honest worker would."""
-
-
-class _DeniedError(CallError):
-    pass
 
 
 @dataclass(slots=True)
@@ -46,6 +45,8 @@ class _Task:
     args: list[Any]
     kwargs: dict[str, Any]
     size: int
+    asked: float
+    may_run: bool = True
 
 
 class Dispatcher:
@@ -54,13 +55,14 @@ class Dispatcher:
         self._journal = run.journal
         self._stream = stream
         self.replay = Replay(run.journal, stream.reply)
+        self._replayed = set(run.journal.answered)
         self.max_value_bytes = run.config.max_value_bytes
         self._occurrences: Counter[bytes] = Counter()
         self._calls_left = run.config.max_tool_calls
         self._by_wire_id: dict[int, Entry] = {}
         self._lock = threading.Lock()
         self._changed = threading.Condition(self._lock)
-        self._asking_approver = threading.Lock()
+        self._approvals = Approvals(run, self._hold_clock)
         self._queue: deque[_Task] = deque()
         self._waiting_bytes = 0
         self._runners = 0
@@ -70,9 +72,9 @@ class Dispatcher:
         self._context.run(run_context.set, run.invoker.context)
         self._context.run(nesting_depth.set, run.invoker.depth + 1)
         self.held: list[_Task] = []  # New calls, while journaled ones are still to be asked for.
-        self.awaiting_approval = False
+        self.pending_since = 0.0  # When a call first came to wait for approval.
         self.pausing = False
-        self.last_activity = time.monotonic()
+        self.last_activity = self._last_reply = time.monotonic()
         self.on_idle: Callable[[], object] = bool
 
     @property
@@ -85,7 +87,8 @@ class Dispatcher:
             raise ProtocolError("more tool calls than max_tool_calls")
         if self._run.time_left() < 0:  # The script is over, and this is its backlog.
             return
-        self.last_activity = time.monotonic()
+        now = self.last_activity = time.monotonic()
+        self._journal.elapsed = max(self._journal.elapsed, self._run.time_used())
         digest = journals.digest(payload)
         self._occurrences[digest] += 1
         key = (digest, self._occurrences[digest])
@@ -94,17 +97,18 @@ class Dispatcher:
         if entry := self._journal.entries.get(key):
             self.replay.ask(entry, wire_id)
             if entry.call.status == "pending" and entry.call.id in self._run.decisions:
-                self._hold(_Task(entry, wire_id, args, kwargs, len(payload)))
+                self._hold(_Task(entry, wire_id, args, kwargs, len(payload), now))
             elif entry.call.status == "pending":
-                self.awaiting_approval = True
+                self.pending_since = self.pending_since or now
         else:
             entry = Entry(key, ToolCall(journals.call_id(self._run.request.seed, key), name, kwargs))
-            self._hold(_Task(entry, wire_id, args, kwargs, len(payload)))
+            may_run = not self.pending_since or self._follows_a_reply(now)
+            self._hold(_Task(entry, wire_id, args, kwargs, len(payload), now, may_run))
         self._by_wire_id[wire_id] = entry
 
     def dispatch(self) -> None:
         """Start the calls submitted so far, unless the replay hasn't yet caught up with the journal."""
-        if not self.held or self.replay.unasked or self.pausing:
+        if not self.held or not self.replay.caught_up or self.pausing:
             return
         with self._lock:
             if self._closed:
@@ -119,6 +123,8 @@ class Dispatcher:
             if entry := self._by_wire_id.pop(wire_id, None):
                 if entry.call.status == "pending" and entry.call.id not in self._run.decisions:
                     self.pausing = True  # Giving up on the call mustn't get the script past the pause.
+                elif entry in self._replayed:
+                    self.replay.abandon(entry)
                 elif entry.call.status != "pending":
                     entry.abandoned = True
 
@@ -186,35 +192,65 @@ class Dispatcher:
                 self._run.dispatched = True
                 self._add_runner()
             self._context.copy().run(self._serve, task)
-        if idle and self.awaiting_approval and not self._closed:
+        if idle and self.pending_since and not self._closed:
             self.on_idle()
 
     def _serve(self, task: _Task) -> None:
-        call, invoker = task.entry.call, self._run.invoker
+        entry, call = task.entry, task.entry.call
         active_call.set(call)
-        began = time.perf_counter()
-        status: CallStatus = "ok"
-        try:
-            spec, validated = invoker.prepare(call, task.args, task.kwargs)
-            decided = call.id in self._run.decisions
-            if (decided or invoker.needs_approval(spec, validated)) and not self._approve(task):
+        with telemetry.traced_call(call, self._run.invoker.view):
+            status: CallStatus = "ok"
+            try:
+                reply = self._outcome(task)
+            except CallError as error:
+                status, reply, call.error = "denied" if type(error) is DeniedError else "error", error.reply, str(error)
+            if reply is None:
                 return
-            began = time.perf_counter()
-            with telemetry.traced_call(call):
-                reply = self._encode_result(call, invoker.run(spec, call, validated))
-        except CallError as error:
-            status, reply, call.error = (
-                "denied" if isinstance(error, _DeniedError) else "error",
-                error.reply,
-                str(error),
-            )
-        with self._lock:
-            call.status, call.duration_ms = status, 1000 * (time.perf_counter() - began)
-            self._journal.record(task.entry, task.size, reply)
-            self.last_activity = time.monotonic()
-            if not self._closed:
-                self._stream.reply(task.wire_id, reply)
+            with self._lock:
+                now = self.last_activity = time.monotonic()
+                call.status, entry.began = status, True
+                entry.latency, entry.gap, self._last_reply = now - task.asked, now - self._last_reply, now
+                self._journal.record(entry, task.size, reply)
+                if not self._closed:
+                    self._stream.reply(task.wire_id, reply)
         self._run.log("tool_called", logging.DEBUG, tool=call.name[:200], call_id=call.id, status=status)
+
+    def _outcome(self, task: _Task) -> bytes | None:
+        """The reply; None if the call is to wait until the run is resumed."""
+        entry, call, invoker = task.entry, task.entry.call, self._run.invoker
+        shown_before = call.arguments
+        spec, validated = invoker.prepare(call, task.args, task.kwargs)
+        if call.id in self._run.decisions or invoker.needs_approval(spec, validated):
+            entry.began = call.id in self._run.decisions  # While an approver is asked, nothing has happened yet.
+            approved = self._approvals.decide(entry, spec, validated, shown_before)
+            with self._lock:
+                if approved is None:
+                    self._leave_pending(task)
+                if approved is None or (self._closed and not entry.began):
+                    return None
+                entry.began, validated = True, approved
+        elif not task.may_run:
+            entry.began = False
+            return None
+        began = time.perf_counter()
+        try:
+            return self._encode_result(call, invoker.run(spec, call, validated))
+        finally:
+            call.duration_ms = 1000 * (time.perf_counter() - began)
+
+    def _leave_pending(self, task: _Task) -> None:
+        entry = task.entry
+        self.pending_since = self.pending_since or time.monotonic()
+        self.pausing = self.pausing or entry.abandoned
+        self._waiting_bytes += task.size  # Its arguments stay in memory.
+        entry.call.status, entry.began, entry.abandoned = "pending", True, False
+
+    def _follows_a_reply(self, now: float) -> bool:
+        """While a call is pending, others finish their chains of calls, so that approvals come in one batch.
+
+        A call that a timer has set off may be the script's plan B for the pending one, and must wait.
+        """
+        return now - max(self._last_reply, self.pending_since) < _FOLLOW_UP and now - self.pending_since < _BATCHING
 
     def _encode_result(self, call: ToolCall, value: Any) -> bytes:
         try:
@@ -223,45 +259,6 @@ class Dispatcher:
             raise CallError(f"{call.name} ran, but {error}", error) from None
         except Exception as error:  # A generator runs only now.
             raise CallError(f"{call.name} raised {type(error).__name__}: {error}", error) from None
-
-    def _approve(self, task: _Task) -> bool:
-        """True to run the call, False to leave it pending. Raises if it is denied."""
-        call, run = task.entry.call, self._run
-        if call.id in run.decisions:
-            approved = run.decisions[call.id]
-        elif run.invoker.approver:
-            approved = self._ask_approver(call)
-        elif run.in_session:
-            raise _DeniedError(f"{call.name} needs approval, and a session can't pause; its client needs an approver")
-        elif not self._journal.resumable:
-            raise _DeniedError(f"{call.name} needs approval, and the run can't pause: it is past max_journal_bytes")
-        else:
-            with self._lock:
-                call.status, self.awaiting_approval = "pending", True
-                self._waiting_bytes += task.size  # Its arguments stay in memory.
-                self.pausing = self.pausing or task.entry.abandoned
-                task.entry.abandoned = False
-            return False
-        if not approved:
-            raise _DeniedError(f"the call to {call.name} was denied")
-        return True
-
-    def _ask_approver(self, call: ToolCall) -> bool:
-        """One question at a time, with the run's clock stopped."""
-        invoker = self._run.invoker
-        assert invoker.approver
-        with self._asking_approver:
-            if self._run.ended:
-                return False
-            self._hold_clock(True)
-            try:
-                approved = bool(invoker.settle(invoker.approver(call)))
-            except Exception as error:
-                raise _DeniedError(f"the call to {call.name} was denied: the approver raised {error!r}") from None
-            finally:
-                self._hold_clock(False)
-        # After a lost executor the replay needs this outcome. After the run's end, nobody expects an effect.
-        return approved and not self._run.ended
 
     def _hold_clock(self, held: bool) -> None:
         with self._lock:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -45,6 +46,13 @@ def failure_reply(message: str, builtin: str | None = None) -> bytes:
     return codec.encode([False, message, builtin], 1 << 20)
 
 
+def as_shown(validated: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """A plain copy of what the tool would get for the given arguments."""
+    shown = {name: validated.get(name, value) for name, value in given.items()}
+    plain: dict[str, Any] = codec.decode(codec.encode(shown, sys.maxsize, lenient=True, envelope=1), envelope=1)
+    return plain
+
+
 @dataclass
 class Invoker:
     """The host's side of one run: which tools it sees, and what surrounds each call."""
@@ -84,7 +92,7 @@ class Invoker:
     def run(self, spec: ToolSpec, call: ToolCall, validated: dict[str, Any]) -> Any:
         try:
             if self.middleware:
-                return self._through_middleware(0, spec, call)
+                return self._through_middleware(0, call, self._last_step(spec, call, validated))
             return self.settle(spec.parameters.call(validated))
         except ComponentNotFoundError as error:
             raise CallError(str(error)) from None
@@ -117,13 +125,29 @@ class Invoker:
         except ComponentNotFoundError as error:
             raise CallError(str(error)) from None
 
-    def _through_middleware(self, index: int, spec: ToolSpec, call: ToolCall) -> Any:
-        if index == len(self.middleware):  # Validated again, since middleware may change the arguments.
-            return self.settle(spec.parameters.call(spec.parameters.validate(call.arguments)))
+    def _last_step(self, spec: ToolSpec, call: ToolCall, validated: dict[str, Any]) -> Callable[[ToolCall], Any]:
+        """Middleware may change arguments, so they are validated again. It can't change what a person decides on."""
+        decided_on = as_shown(call.arguments, call.arguments) if spec.requires_approval else {}
+
+        def last_step(final: ToolCall) -> Any:
+            shown = as_shown(final.arguments, final.arguments) if spec.requires_approval else None
+            if shown is not None and repr(shown) == repr(decided_on):
+                return self.settle(spec.parameters.call(validated))
+            checked = spec.parameters.validate(final.arguments)
+            altered = [name for name, value in decided_on.items() if repr((shown or {}).get(name)) != repr(value)]
+            if altered and self.needs_approval(spec, checked):
+                raise PermissionError(f"middleware changed {altered[0]!r} in a call that needs approval")
+            return self.settle(spec.parameters.call(checked))
+
+        return last_step
+
+    def _through_middleware(self, index: int, call: ToolCall, last_step: Callable[[ToolCall], Any]) -> Any:
+        if index == len(self.middleware):
+            return last_step(call)
         middleware = self.middleware[index]
 
         def proceed(changed: ToolCall | None = None) -> Any:
-            rest = partial(self._through_middleware, index + 1, spec, changed or call)
+            rest = partial(self._through_middleware, index + 1, changed or call, last_step)
             return threads.in_thread(rest) if _on_a_loop() else rest()
 
         return self.settle(middleware(call, proceed))

@@ -18,6 +18,8 @@ class Entry:
     reply: bytes | None = None
     began: bool = False
     abandoned: bool = False  # The script stopped waiting, so a replay mustn't get the answer either.
+    latency: float = 0  # Seconds from the request to the reply.
+    gap: float = 0  # Seconds from the reply before it.
 
 
 @dataclass
@@ -28,6 +30,7 @@ class Journal:
     clock: list[bytes] = field(default_factory=list)
     shown: dict[str, int] = field(default_factory=lambda: {"stdout": 0, "stderr": 0})  # Bytes of output.
     size: int = 0
+    elapsed: float = 0  # Seconds that the script took to get as far as its last call.
 
     @property
     def resumable(self) -> bool:

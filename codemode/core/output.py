@@ -28,6 +28,10 @@ class Output:
                 self._show(text)
 
     @property
+    def caught_up(self) -> bool:
+        return self.size >= min(self._shown, self.limit)  # What lies past the limit arrives only at the end.
+
+    @property
     def truncated(self) -> bool:
         return self.size - self._returned > min(self.limit, len(self._kept))
 

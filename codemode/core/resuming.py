@@ -82,11 +82,14 @@ class _ResumedRun(Run):
                 retrying(self.config, self.connection.describe)  # Don't spend the claim on an executor that is down.
                 if not self.invoker.notify(self.claim, self.continuation_id):
                     raise ContinuationError("this continuation has already been resumed: its claim was refused")
-            return super().execute()
+            result = super().execute()
         except BaseException:
             if not self.dispatched:
                 self.resumptions.give_back(self.continuation_id)
             raise
+        if not self.dispatched and result.continuation is None:  # It failed to catch up, and may do better next time.
+            self.resumptions.give_back(self.continuation_id)
+        return result
 
 
 def _decisions(pending: dict[str, ToolCall], approve: Iterable[str], deny: Iterable[str]) -> dict[str, bool]:

@@ -93,12 +93,14 @@ class Run:
     # For the attempt.
 
     def note_start(self, timeout: float) -> None:
-        if self._timeout is None:
-            self._timeout, self.began = timeout, time.monotonic()
+        self._timeout, self.began = timeout, time.monotonic()
+
+    def time_used(self) -> float:
+        """By this attempt."""
+        return (self._stopped_at or time.monotonic()) - self.began
 
     def time_left(self) -> float:
-        allowed = self._timeout or self.request.timeout or self.config.executor_timeout
-        return self.began + allowed - (self._stopped_at or time.monotonic())
+        return (self._timeout or self.request.timeout or self.config.executor_timeout) - self.time_used()
 
     def hold_clock(self, held: bool) -> None:
         if self._stopped_at:
@@ -246,8 +248,10 @@ class Run:
         status = Status[pb.Status.Name(finished.status)] if known else Status.CRASHED
         failure = finished.error
         error = ScriptError(failure.type, failure.message, failure.line or None, failure.traceback)
-        unasked = attempt.dispatcher.replay.unasked
-        if unasked and (attempt.verdict or attempt.dispatcher.held or status in (Status.OK, Status.ERROR)):
+        replay = attempt.dispatcher.replay
+        unasked = replay.unasked
+        concluded = attempt.verdict or attempt.dispatcher.held or status in (Status.OK, Status.ERROR)
+        if replay.diverged_at or (unasked and concluded):
             return attempt.result(Status.ERROR, 1, _divergence(attempt, self.journal))
         if not any(entry.call.status == "pending" for entry in self.journal.entries.values()):
             return attempt.result(status, finished.exit_code, None if status is Status.OK else error)
@@ -299,12 +303,12 @@ async def run_off_loop(
 
 def _divergence(attempt: Attempt, journal: Journal) -> ScriptError:
     dispatcher = attempt.dispatcher
-    unasked = {entry.key for entry in dispatcher.replay.unasked}
-    missed = next(entry.call for key, entry in journal.entries.items() if key in unasked)
-    other = dispatcher.held[-1].entry.call.name if dispatcher.held else None
-    instead = " with the same arguments" if other == missed.name else f"; it called {other!r}" if other else ""
-    return ScriptError(
-        "ReplayDiverged",
-        f"the replay diverged: run again, the script didn't repeat its call to {missed.name!r}{instead}. "
-        "Nothing new was called",
-    )
+    if abandoned := dispatcher.replay.diverged_at:
+        how = f"gave up on its call to {abandoned.call.name!r}, which had been answered"
+    else:
+        unasked = {entry.key for entry in dispatcher.replay.unasked}
+        missed = next(entry.call.name for key, entry in journal.entries.items() if key in unasked)
+        other = dispatcher.held[-1].entry.call.name if dispatcher.held else None
+        instead = " with the same arguments" if other == missed else f"; it called {other!r}" if other else ""
+        how = f"didn't repeat its call to {missed!r}{instead}"
+    return ScriptError("ReplayDiverged", f"the replay diverged: run again, the script {how}, and was stopped")

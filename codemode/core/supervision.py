@@ -1,4 +1,7 @@
-"""Deciding when a script that waits on withheld replies should be paused, or has diverged from its journal."""
+"""Watching a script that waits on replies which we hold back: to pace its replay, pause it, or call it diverged.
+
+A probe asks the worker whether it is stalled: every thread waits, and no timer runs. The answers are our clock.
+"""
 
 import time
 from typing import Literal
@@ -9,12 +12,12 @@ from executor_sidecar.wire import executor_pb2 as pb
 
 Verdict = Literal["pause", "diverged"]
 
-_PROBE_INTERVAL = 0.01
-# Pausing early only splits a batch of approvals. Calling a replay diverged early would lose the run.
-_STALL_BEFORE_PAUSE = 0.03
-_QUIET_BEFORE_PAUSE = 1.0
-_STALL_BEFORE_DIVERGED = 1.0
-_QUIET_BEFORE_REORDER = 1.0
+_PROBE_INTERVAL = 0.002
+# A thread that has been woken and hasn't yet run looks stalled, so a stall must last before we act on it.
+_STALL_BEFORE_SKIP = 0.003
+_STALL_BEFORE_PAUSE = 0.03  # Pausing early only splits a batch of approvals.
+_QUIET_BEFORE_PAUSE = 0.25
+_STALL_BEFORE_DIVERGED = 1.0  # Calling it early would fail the run.
 
 
 class Supervisor:
@@ -38,20 +41,27 @@ class Supervisor:
     def review(self) -> Verdict | None:
         """Called after each message, and heartbeats see to it that there are some."""
         calls, replay = self._dispatcher, self._dispatcher.replay
-        if calls.busy or not (calls.held or calls.awaiting_approval or replay.withheld):
+        if replay.diverged_at:
+            return "diverged"
+        if not replay.withheld and (calls.busy or not (calls.held or calls.pending_since)):
             return None
-        now = time.monotonic()
+        now, since = time.monotonic(), self._stalled_since
         quiet = now - calls.last_activity
-        since = self._stalled_since
         stalled = now - since if since is not None and since >= calls.last_activity else 0
+        settled = stalled > _STALL_BEFORE_PAUSE or quiet > _QUIET_BEFORE_PAUSE
         if replay.withheld:
-            if stalled > _STALL_BEFORE_PAUSE or quiet > _QUIET_BEFORE_REORDER:
-                replay.give_up_order()
+            if stalled > _STALL_BEFORE_SKIP:
+                replay.skip_ahead()
+            if replay.release_due():
                 calls.last_activity = now
+                if not (replay.withheld or calls.held or calls.pending_since):
+                    return None
         elif replay.unasked:
             if stalled > _STALL_BEFORE_DIVERGED:
                 return "diverged"
-        elif calls.pausing or stalled > _STALL_BEFORE_PAUSE or quiet > _QUIET_BEFORE_PAUSE:
+        elif replay.output_is_due:
+            replay.output_is_due = not settled  # It prints less than the first time, which is allowed.
+        elif calls.pausing or settled:
             return "pause"
         self._probe()
         return None

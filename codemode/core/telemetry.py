@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
+from codemode.core.rendering import META_TOOLS
 from codemode.errors import CodemodeError
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ _GAUGES = {
     "warm_workers": "Size of the pool of workers forked ahead",
     "max_running": "Slots for runs",
 }
+_BUCKETS = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 600)
 _NOTHING = nullcontext()
 _connections: weakref.WeakSet[Connection] = weakref.WeakSet()
 
@@ -47,22 +49,21 @@ def traced_run(connection: Connection, correlation_id: str, run: Callable[[], Ex
             instruments.conclude(span, status)
 
 
-def traced_call(call: ToolCall) -> AbstractContextManager[None]:
-    return _call_span(call) if _in_use() else _NOTHING
+def traced_call(call: ToolCall, tools: Container[str]) -> AbstractContextManager[None]:
+    if not _in_use():
+        return _NOTHING
+    # A script could make up names without end.
+    return _call_span(call, call.name if call.name in tools or call.name in META_TOOLS else "unknown")
 
 
 @contextmanager
-def _call_span(call: ToolCall) -> Iterator[None]:
+def _call_span(call: ToolCall, name: str) -> Iterator[None]:
     instruments = _instruments()
-    tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": call.name}
-    with instruments.span(f"execute_tool {call.name}", tool | {"gen_ai.tool.call.id": call.id}) as span:
-        status = "error"
-        try:
-            yield
-            status = "ok"
-        finally:
-            instruments.calls.add(1, {"gen_ai.tool.name": call.name, "codemode.status": status})
-            instruments.conclude(span, status)
+    tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name, "gen_ai.tool.call.id": call.id}
+    with instruments.span(f"execute_tool {name}", tool) as span:
+        yield
+        instruments.calls.add(1, {"gen_ai.tool.name": name, "codemode.status": call.status})
+        instruments.conclude(span, call.status)
 
 
 class _Instruments:
@@ -73,7 +74,9 @@ class _Instruments:
         self._failed = trace.StatusCode.ERROR
         meter = metrics.get_meter("codemode")
         self.runs = meter.create_counter("codemode.runs", description="Runs, by status")
-        self.run_duration = meter.create_histogram("codemode.run.duration", unit="s")
+        self.run_duration = meter.create_histogram(
+            "codemode.run.duration", unit="s", explicit_bucket_boundaries_advisory=_BUCKETS
+        )
         self.calls = meter.create_counter("codemode.tool_calls", description="Tool calls, by tool and status")
         for name, description in _GAUGES.items():
             meter.create_observable_gauge(f"codemode.executor.{name}", [partial(_observe, name)], "", description)
@@ -86,7 +89,7 @@ class _Instruments:
 
     def conclude(self, span: Any, status: str) -> None:
         span.set_attribute("codemode.status", status)
-        if status not in ("ok", "awaiting_approval"):
+        if status not in ("ok", "awaiting_approval", "pending"):
             span.set_status(self._failed)
 
 

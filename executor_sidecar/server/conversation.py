@@ -145,6 +145,7 @@ class Conversation:
                 run.worker.send(frame(Kind.PROBE))
             case "hold":
                 run.hold(event.hold)
+                run.worker.send(frame(Kind.HOLD, frame_id=event.hold))
             case "stop":
                 run.stop()
 

@@ -41,7 +41,8 @@ class Run:
         self._session = start.session
         self._limits = limits
         settings = executor.settings
-        self._timeout = min(start.timeout if start.timeout > 0 else settings.code_timeout, settings.max_timeout)
+        wanted = start.timeout if start.timeout > 0 else settings.code_timeout
+        self._timeout = min(wanted + (start.replay_time if start.replay_time > 0 else 0), settings.max_timeout)
         self._began = time.monotonic()
         self._deadline = self._began + self._timeout
         self._held_since: float | None = None

@@ -117,7 +117,7 @@ class Signal(_message.Message):
     def __init__(self) -> None: ...
 
 class Start(_message.Message):
-    __slots__ = ("protocol", "code", "language", "timeout", "env", "correlation_id", "seed", "session", "depth", "limits", "wheels")
+    __slots__ = ("protocol", "code", "language", "timeout", "env", "correlation_id", "seed", "session", "depth", "limits", "wheels", "replay_time")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -136,6 +136,7 @@ class Start(_message.Message):
     DEPTH_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
     WHEELS_FIELD_NUMBER: _ClassVar[int]
+    REPLAY_TIME_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     code: str
     language: Language
@@ -147,7 +148,8 @@ class Start(_message.Message):
     depth: int
     limits: Limits
     wheels: _containers.RepeatedCompositeFieldContainer[Wheel]
-    def __init__(self, protocol: _Optional[int] = ..., code: _Optional[str] = ..., language: _Optional[_Union[Language, str]] = ..., timeout: _Optional[float] = ..., env: _Optional[_Mapping[str, str]] = ..., correlation_id: _Optional[str] = ..., seed: _Optional[bytes] = ..., session: bool = ..., depth: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., wheels: _Optional[_Iterable[_Union[Wheel, _Mapping]]] = ...) -> None: ...
+    replay_time: float
+    def __init__(self, protocol: _Optional[int] = ..., code: _Optional[str] = ..., language: _Optional[_Union[Language, str]] = ..., timeout: _Optional[float] = ..., env: _Optional[_Mapping[str, str]] = ..., correlation_id: _Optional[str] = ..., seed: _Optional[bytes] = ..., session: bool = ..., depth: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., wheels: _Optional[_Iterable[_Union[Wheel, _Mapping]]] = ..., replay_time: _Optional[float] = ...) -> None: ...
 
 class Limits(_message.Message):
     __slots__ = ("max_output_bytes", "max_value_bytes", "max_files_bytes", "max_file_count", "max_tool_calls")

@@ -15,7 +15,7 @@ from typing import Any
 
 from executor_sidecar.frames import Job, Kind
 from executor_sidecar.wire import codec
-from executor_sidecar.worker import repeatable, stalls
+from executor_sidecar.worker import loop_clock, repeatable, stalls
 from executor_sidecar.worker.link import Link, Message
 
 
@@ -78,6 +78,7 @@ class Bridge:
     def close(self, *, interrupted: bool) -> None:
         """Fail the calls of threads that outlive a session's step."""
         with self._starting, self._changed:
+            loop_clock.hold(False)
             if interrupted:
                 self._interrupted_steps.add(repeatable.current_strand().step)
             self._job = None
@@ -160,6 +161,8 @@ class Bridge:
                     call.reply = payload
                     for future in call.futures:
                         woken.setdefault(future.get_loop(), []).append(future)
+            elif kind == Kind.HOLD:
+                loop_clock.hold(bool(message_id))
             elif kind == Kind.PROBE:
                 self._link.send([(Kind.STALLED, not answered and stalls.others_wait_forever(), b"")])
             else:

@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import threading
 import time
 from collections import Counter
 
@@ -93,6 +94,9 @@ def test_an_approval_covers_one_occurrence(client, effects):
     [
         "try: tools.pay('ann')\nexcept BaseException: tools.read('skipped')\nfinally: tools.read('skipped')",
         "try: await asyncio.wait_for(tools.pay('ann'), 0.05)\nexcept BaseException: tools.read('skipped')",
+        "await asyncio.wait([tools.pay('ann')], timeout=0.15); tools.read('skipped')",
+        "call = asyncio.create_task(tools.pay('ann'))\n"
+        "while not call.done(): await asyncio.sleep(0.15); await tools.read('skipped')",
         "tools.pay.run_async('ann'); result = 'done'",
         "tools.pay.run_async('ann'); import os, time; time.sleep(0.2); os._exit(0)",
     ],
@@ -245,7 +249,8 @@ def test_a_signed_continuation_needs_its_secret(client, connect, effects):
     ]:
         with pytest.raises(ContinuationError, match=cause):
             approve_all(resumer, paused)
-    assert approve_all(signing, signed).value == "paid"
+    rotated = connect(continuation_secret="two", previous_continuation_secret="one")
+    assert approve_all(rotated, signed).value == "paid"
 
 
 def test_past_the_journals_bound_a_run_goes_on_and_says_that_it_cannot_pause(connect, effects):
@@ -265,6 +270,21 @@ def test_an_approver_decides_in_place_off_the_runs_clock(connect, effects):
     assert (result.stdout, [call.status for call in result.tool_calls]) == ("paid\n", ["ok", "denied"])
     with client.session() as session:
         assert session.run("tools.pay('ann')").value == "paid"
+
+
+def test_a_scripts_own_timeout_does_not_run_while_an_approver_decides(connect, effects):
+    client = connect(approver=lambda call: time.sleep(1) or True)
+    assert client.run("import asyncio; await asyncio.wait_for(tools.pay('ann'), 0.5)").value == "paid"
+
+
+def test_an_approval_that_comes_after_the_script_has_gone_runs_nothing(connect, registry, effects):
+    asked = threading.Event()
+    registry.register_tool("until_asked", lambda: asked.wait(10))
+    client = connect(approver=lambda call: asked.set() or time.sleep(0.5) or True)
+    code = "import asyncio\ncall = asyncio.create_task(tools.pay('ann')); await tools.until_asked()\n"
+    result = client.run(code + "call.cancel(); await asyncio.sleep(0.1)")
+    time.sleep(0.6)
+    assert (result.status, effects) == ("ok", [])
 
 
 def test_an_approver_that_fails_denies(connect, effects):

@@ -23,9 +23,9 @@ def replicas():
 
 
 @pytest.fixture
-def sidecar(replicas):
+def sidecar(replicas, connect):
     for replica in replicas:
-        if replica.process.poll() is not None:
+        if not connect(**replica.client_settings).health_check():
             replica.restart()
     return replicas[0]
 

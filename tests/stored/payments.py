@@ -15,9 +15,12 @@ from pathlib import Path
 from codemode import Codemode, current_call, tool
 
 SCRIPT = """
-import asyncio, os, random, time, uuid
+import asyncio, datetime, os, random, secrets, time, uuid
+from concurrent.futures import ThreadPoolExecutor
 invoices = tools['invoices'].run(due=due, tags={'open', 'checked'})
 reference = f"{uuid.uuid4()} {random.random()} {time.time()} {open('memo').read()} {os.environ['DESK']}"
+async def in_a_task(): return uuid.uuid4().hex[:6], datetime.datetime.now().microsecond
+reference += f" {ThreadPoolExecutor().submit(secrets.token_hex, 3).result()} {await asyncio.create_task(in_a_task())}"
 print('asking')
 outcomes = await asyncio.gather(
     *[tools['pay'].run(to=to, amount=amount, reference=reference) for to, amount in invoices], return_exceptions=True
