@@ -29,7 +29,7 @@ proto: .venv-proto/.ready
 	$(PROTOC) $(call stubs_in,.)
 
 e2e: .venv/.dev
-	$(BIN)/pytest -q tests/e2e
+	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder tests/e2e
 
 conformance: .venv/.dev
 	$(UV) pip install -q -p .venv -c constraints.txt seaborn

@@ -16,6 +16,7 @@ from codemode.core.request import Request, build_request
 from codemode.core.resuming import Claim, Resumptions
 from codemode.core.retry import retrying
 from codemode.core.run import OnOutput, Run, run_off_loop
+from codemode.errors import InputError
 from codemode.integrations import require
 from codemode.registry import ComponentRegistry
 from codemode.result import ExecutionResult
@@ -49,6 +50,10 @@ class Codemode:
         _config: ClientConfig | None = None,
         _confined: bool = True,
     ) -> None:
+        if not isinstance(registry, ComponentRegistry | None):
+            raise InputError(f"registry must be a ComponentRegistry, not {type(registry).__name__}")
+        if callable(middleware):
+            raise InputError("middleware must be a list of functions")
         self.registry = ComponentRegistry() if registry is None else registry
         self.config = _config or ClientConfig()
         self._approver = approver

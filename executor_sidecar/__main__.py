@@ -69,7 +69,8 @@ def _drain(server: Server) -> None:
     server.executor.log("draining", running=admission.load().running)
     while admission.load().running:
         time.sleep(0.02)
-    server.grpc.stop(grace=0.25).wait()  # Lets the last results leave.
+    # Lets the last results leave. Cancelling the idle streams would make gRPC write to their clients' stderr.
+    server.grpc.stop(grace=60).wait(0.25)
 
 
 if __name__ == "__main__":

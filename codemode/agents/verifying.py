@@ -39,9 +39,9 @@ class Tests:
             raise InputError(f"tests must be Python source in a string, not {type(text).__name__}")
         text = source.clean(text)
         try:
-            tree = ast.parse(text)
+            tree = source.syntax_tree(text)
         except (SyntaxError, ValueError) as error:
-            raise InputError(f"the tests aren't valid Python: {error}".replace("<unknown>, ", "")) from None
+            raise InputError(f"the tests aren't valid Python: {error}".replace("<codemode source>, ", "")) from None
         bases = {base for node in ast.walk(tree) if isinstance(node, ast.ClassDef) for base in node.bases}
         used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and node not in bases}
         uncalled = [

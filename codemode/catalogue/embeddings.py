@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from codemode.catalogue.locks import fork_safe_lock
 from codemode.catalogue.words import spaced
+from codemode.core.locks import fork_safe_lock
 from codemode.errors import ConfigError
 from codemode.tools import ToolSpec
 

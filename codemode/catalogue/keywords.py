@@ -8,8 +8,8 @@ from itertools import accumulate
 from typing import Any
 
 from codemode.catalogue import schemas
-from codemode.catalogue.locks import fork_safe_lock
 from codemode.catalogue.words import indexed_words, query_words
+from codemode.core.locks import fork_safe_lock
 from codemode.registry import ComponentRegistry
 from codemode.tools import ToolSpec
 

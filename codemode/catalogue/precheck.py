@@ -4,11 +4,9 @@ It is a courtesy to the model, and nothing depends on it: each call is validated
 So whenever it is in doubt, or the code would cost too much to read, it lets the script run.
 """
 
-import ast
 import inspect
 import re
 import unicodedata
-import warnings
 from typing import Any
 
 from codemode.catalogue import schemas
@@ -17,13 +15,13 @@ from codemode.catalogue.certainty import certain_calls
 from codemode.catalogue.near import near_names
 from codemode.catalogue.survey import EXITS, REFLECTION, Survey
 from codemode.core.rendering import META_TOOLS, shorten
+from codemode.core.source import syntax_tree
 from codemode.errors import ComponentNotFoundError
 from codemode.registry import ComponentRegistry
 from codemode.result import ScriptError
 from codemode.tools import ToolSpec
 
 _MAX_CODE = 50_000
-_FILE = "<codemode precheck>"
 _AFFECTS_LATER_STEPS = re.compile(rf"\b(?:{'|'.join(sorted(EXITS | REFLECTION))}|import\s*\*|import\s+__main__)(?!\w)")
 # Normalising an identifier takes time quadratic in a run of combining marks.
 _COSTLY_TO_NORMALISE = re.compile(r"(?<![^\x00-\x7f])[^\x00-\x7f]{1000}")
@@ -54,7 +52,7 @@ class Precheck:
         return None
 
     def _read(self, code: str, view: ComponentRegistry) -> ScriptError | None:
-        tree = _parse(code)
+        tree = syntax_tree(code)
         survey = Survey(tree)
         if not survey.tools_may_change:
             for call in certain_calls(tree, survey, first_step=self._steps == 1):
@@ -62,14 +60,6 @@ class Precheck:
                     return ScriptError("ToolError", shorten(problem, 2000), call.node.lineno)
         self._in_doubt = survey.tools_may_change or bool(survey.exits)
         return None
-
-
-def _parse(code: str) -> ast.Module:
-    """Without the parser's warnings. A filter for our own file name is safe among threads; catch_warnings isn't."""
-    first_module = warnings.filters[0][3] if warnings.filters else None
-    if not getattr(first_module, "pattern", "").startswith(_FILE):
-        warnings.filterwarnings("ignore", module=_FILE)
-    return ast.parse(code, _FILE)
 
 
 def _problem_with(call: WrittenCall, view: ComponentRegistry) -> str | None:

@@ -158,8 +158,10 @@ def _store(entry: Entry) -> _Call:
     call = entry.call
     shown = codec.encode([call.name, call.arguments], _UNLIMITED, lenient=True, envelope=2)
     error = codec.encode(call.error, _UNLIMITED)
-    outcome = (call.status, call.duration_ms, error, entry.reply, entry.abandoned, entry.latency, entry.gap)
-    return _Call(call.id, *entry.key, shown, *outcome)
+    timing = {"latency": entry.latency, "gap": entry.gap}
+    return _Call(
+        call.id, *entry.key, shown, call.status, call.duration_ms, error, entry.reply, entry.abandoned, **timing
+    )
 
 
 def _restore(stored: _Call) -> Entry:

@@ -4,7 +4,10 @@ import ast
 import re
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
+
+from codemode.core.locks import fork_safe_lock
 
 _OPENING_FENCE = re.compile(r"[ \t]*+(`{3,}+|~{3,}+)[ \t]*+([\w+#.-]*+)[^`]*+")
 _FENCE_AFTER_PROSE = re.compile(r"[^`]*+(`{3,}+)(\w++)[ \t]*+")
@@ -16,6 +19,7 @@ _LABELS = {
 }
 _MAX_CLOSINGS_TRIED = 16
 _FILE = "<codemode source>"
+_parsing = fork_safe_lock()  # On CPython 3.11, a parse in one thread can upset that in another.
 
 
 def clean(source: str) -> str:
@@ -55,13 +59,21 @@ def language_named(name: str) -> str:
 
 def parse(source: str) -> ast.Module | None:
     """The syntax tree, or None where this Python can't parse the source."""
+    try:
+        return syntax_tree(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
+def syntax_tree(source: str) -> ast.Module:
+    """ast.parse, for a host with threads and warnings of its own."""
     # The parser's warnings aren't the host's. A filter for our own file name is thread-safe; catch_warnings isn't.
     if not any(getattr(module, "pattern", None) == _FILE for *_, module, _ in warnings.filters[:2]):
         warnings.filterwarnings("ignore", module=_FILE)
-    try:
+    with _parsing:
+        with suppress(SystemError):  # The application's own parses don't take our lock.
+            return ast.parse(source, _FILE)
         return ast.parse(source, _FILE)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
 
 
 def _fenced_code(reply: str, language: str) -> str | None:

@@ -179,7 +179,7 @@ class Run:
             self._over = True
         self.worker.listening = False
         self.worker_survives = self._session and self._verdict is None
-        # A session stays stopped between steps. Any other worker is killed once the result is out, as that takes a core.
+        # A session stays stopped between steps. Others are killed once the result is out, as that takes a core.
         self.worker.signal(signal.SIGSTOP)
         outcome = self._verdict or outcome
         if self._interrupted:

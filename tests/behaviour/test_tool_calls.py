@@ -9,6 +9,7 @@ from contextvars import ContextVar
 import pytest
 
 import codemode
+from codemode.core.source import syntax_tree
 
 FORMS = {
     "result = tools['add'].run(a=1, b=2)": 3,
@@ -208,6 +209,21 @@ def test_a_blocking_run_works_inside_a_running_loop(client, registry):
 def test_two_thousand_runs_eight_at_once_all_succeed(client):
     with ThreadPoolExecutor(8) as threads:
         assert set(threads.map(client.execute, ["print(sum(range(1000)))"] * 2000)) == {"499500\n"}
+
+
+def test_scripts_are_checked_from_many_threads_while_finalizers_run():
+    class Litter:
+        def __del__(self):
+            time.sleep(0)  # Hands the interpreter to another thread, in the middle of a parse.
+
+    def parse(_):
+        litter = Litter()
+        litter.cycle = litter
+        del litter
+        return bool(syntax_tree("tools.add([[1, 2], [3, [4]]])\n" * 20))
+
+    with ThreadPoolExecutor(8) as threads:
+        assert all(threads.map(parse, range(300)))
 
 
 def test_event_loops_share_a_client(client, registry):
