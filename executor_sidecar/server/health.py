@@ -20,18 +20,18 @@ _KNOWN = ("", SERVICE)
 
 class Health(HealthServicer):
     def __init__(self) -> None:
-        self._status = HealthCheckResponse.SERVING
+        self._serving = True
         self._watchers: set[threading.Event] = set()
 
     def stop_serving(self) -> None:
-        self._status = HealthCheckResponse.NOT_SERVING
+        self._serving = False
         for watcher in self._watchers.copy():
             watcher.set()
 
     def Check(self, request: HealthCheckRequest, context: grpc.ServicerContext) -> HealthCheckResponse:
         if request.service not in _KNOWN:
             context.abort(grpc.StatusCode.NOT_FOUND, "no such service")
-        return HealthCheckResponse(status=self._status)
+        return self._answer(request)
 
     def Watch(self, request: HealthCheckRequest, context: grpc.ServicerContext) -> Iterator[HealthCheckResponse]:
         if len(self._watchers) >= MAX_WATCHERS:  # On this status, a client goes on without health checks.
@@ -41,10 +41,14 @@ class Health(HealthServicer):
         self._watchers.add(changed)
         try:
             while context.is_active():
-                status = self._status if request.service in _KNOWN else HealthCheckResponse.SERVICE_UNKNOWN
-                if status != sent:
-                    yield HealthCheckResponse(status=(sent := status))
+                if (answer := self._answer(request)) != sent:
+                    yield (sent := answer)
                 changed.wait()
                 changed.clear()
         finally:
             self._watchers.discard(changed)
+
+    def _answer(self, request: HealthCheckRequest) -> HealthCheckResponse:
+        if request.service not in _KNOWN:
+            return HealthCheckResponse(status="SERVICE_UNKNOWN")
+        return HealthCheckResponse(status="SERVING" if self._serving else "NOT_SERVING")

@@ -5,6 +5,7 @@ import sysconfig
 
 import pytest
 from support.deployments import CHECKOUT, unique
+from support.server import Doorman
 from support.wheels import make_wheel
 
 from codemode import CodeAgent, CodeConfig, LibraryError
@@ -84,6 +85,17 @@ def test_a_base_without_what_the_executor_needs_is_refused(new_project, daemon, 
 def test_an_unknown_package_is_named(new_project, base_image):
     project = new_project(image=unique("image"), base_image=base_image, packages=["absent"])
     assert "absent" in project.refusal("build", env={"PIP_NO_INDEX": "1"})
+
+
+def test_no_cache_fetches_the_wheels_again(new_project, base_image):
+    project = new_project(image=unique("image"), base_image=base_image)
+    assert "no wheel of" in project.refusal("build", "--no-cache", env={"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": ""})
+
+
+def test_a_base_that_cannot_be_pulled_names_the_option(new_project):
+    with Doorman() as registry:
+        base = f"{registry.url.removeprefix('http://')}/python"
+        assert "--base-image" in new_project(image=unique("image")).refusal("build", "--base-image", base)
 
 
 def test_a_failing_dockerfile_says_why_and_leaves_nothing(new_project, daemon, base_image):
