@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from codemode.catalogue.near import near_names
+from codemode.core.names import listed
 from codemode.core.rendering import META_TOOLS
 from codemode.errors import ComponentAlreadyExistsError, ComponentNotFoundError, InputError
 from codemode.integrations.foreign import is_foreign
@@ -61,6 +62,11 @@ class ComponentRegistry:
 
     def discover_tools(self, module: object) -> list[str]:
         """Register what `@tool` marks, and frameworks' tools, in a module (or its name) or on any object."""
+        if isinstance(module, list | tuple | set | dict | os.PathLike):  # It would find nothing, and say nothing.
+            raise InputError(
+                f"discover_tools takes a module, its name or an object, not a {type(module).__name__}; "
+                "for a collection of tools, call register on each"
+            )
         holder = importlib.import_module(module) if isinstance(module, str) else module
         names = [name for name, found in inspect.getmembers_static(holder) if is_marked(found) or is_foreign(found)]
         specs = [ToolSpec(getattr(holder, name), ToolOptions()) for name in names]
@@ -122,7 +128,7 @@ class ComponentRegistry:
     def scoped(self, names: Iterable[str]) -> Self:
         """A live, read-only view of the tools with these names. A view of a view is never wider."""
         view = copy.copy(self)
-        wanted = frozenset(_listed(names))
+        wanted = frozenset(listed(names, "a scope"))
         view._scope = wanted if self._scope is None else wanted & self._scope
         return view
 
@@ -133,7 +139,7 @@ class ComponentRegistry:
         """The view for one run."""
         if tool_filter is None:
             return self
-        names = _listed(tool_filter)
+        names = listed(tool_filter, "tool_filter")
         for name in names:
             if name not in self and name not in META_TOOLS:
                 warnings.warn(f"tool_filter: {self._not_found(name)}", stacklevel=_callers_level())
@@ -175,7 +181,7 @@ class ComponentRegistry:
                 present = arriving.get(spec.name) or (None if spec.name in leaving else specs.get(spec.name))
                 if present is None or overwrite:
                     arriving[spec.name] = spec
-                elif present.source != spec.source or spec.requires_approval not in (False, present.requires_approval):
+                elif not spec.repeats(present):
                     raise ComponentAlreadyExistsError(
                         f"a different tool is registered as {spec.name!r}; pass overwrite=True to replace it"
                     )
@@ -183,14 +189,6 @@ class ComponentRegistry:
             for name in leaving - arriving.keys():
                 del specs[name]
             self._shelf.version += bool(arriving or leaving)
-
-
-def _listed(names: Iterable[str]) -> list[str]:
-    listed = [names] if isinstance(names, str) else list(names)
-    for name in listed:
-        if not isinstance(name, str):
-            raise InputError(f"a filter holds the names of tools, not {type(name).__name__} objects")
-    return listed
 
 
 def _callers_level() -> int:

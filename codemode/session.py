@@ -11,6 +11,7 @@ from codemode.context import current_call
 from codemode.core.connection import refuse_after_fork
 from codemode.core.files import FileContent
 from codemode.core.invocation import Invoker
+from codemode.core.names import listed
 from codemode.core.request import build_request
 from codemode.core.run import OnOutput, Run, SessionState, run_off_loop
 from codemode.errors import CodemodeError, SessionClosedError
@@ -26,7 +27,7 @@ class Session:
     def __init__(self, client: "Codemode", invoker: Invoker, libraries: Iterable[str] | None) -> None:
         self._client = client
         self._invoker = invoker
-        self._libraries = [libraries] if isinstance(libraries, str) else list(libraries or ())
+        self._libraries = listed(libraries or (), "libraries")
         self._state = SessionState()
         self._turn = threading.Lock()
         self._current: Run | None = None

@@ -74,6 +74,7 @@ class ToolSpec:
 
     def __init__(self, source: Any, options: ToolOptions) -> None:
         self.source = source
+        self._given_schema = options.input_schema
         self._foreign = foreign.adapt(source)
         if adapted := self._foreign:
             self.function = adapted.call
@@ -81,17 +82,29 @@ class ToolSpec:
         else:
             self.function, found = _inspect(source)
         options = options.over(getattr(source, _MARK).over(found) if is_marked(source) else found)
-        if not isinstance(options.name, str):
+        if options.name is None:
             raise InputError(f"{source!r} has no name; use register_tool(name=..., tool=...)")
+        if not isinstance(options.name, str):
+            raise InputError(f"a tool's name is text, not {type(options.name).__name__}")
         self.name = options.name
         self.description = options.description or ""
         self.requires_approval = options.requires_approval or False
         self._options = options
         if not isinstance(self.description, str):
             raise InputError(f"tool {self.name!r}: a description is text, not {type(self.description).__name__}")
+        if not (isinstance(options.requires_approval, bool | None) or callable(options.requires_approval)):
+            raise InputError(f"tool {self.name!r}: requires_approval is True, False or a function of the arguments")
         for schema in (options.input_schema, options.output_schema):
             if not (schema is None or isinstance(schema, dict) or hasattr(schema, "model_json_schema")):
                 raise InputError(f"tool {self.name!r}: a schema is a pydantic model or a JSON Schema dict")
+
+    def repeats(self, earlier: "ToolSpec") -> bool:
+        """Whether registering this may do nothing: it is the same tool, and brings no guard that would be lost."""
+        return bool(
+            self.source == earlier.source
+            and self.requires_approval in (False, earlier.requires_approval)
+            and self._given_schema in (None, earlier._options.input_schema)
+        )
 
     @cached_property
     def is_async(self) -> bool:

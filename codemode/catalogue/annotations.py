@@ -201,6 +201,8 @@ class Annotator:
                 )
             patterns = schemas.mapping(flat, "patternProperties").values()
             value = self._members(flat.get("additionalProperties") or next(iter(patterns), None), f"{hint}_value")
+            if self._python and "x-python-keys" in flat:
+                return f"dict[{self.annotation(flat['x-python-keys'], f'{hint}_key')}, {self._union(value)}]"
             return "dict" if value == ["Any"] else f"dict[str, {self._union(value)}]"
         if kind == "string" and self._python and (name := _PYTHON_FORMATS.get(schemas.text(flat, "format"))):
             return self._definitions.use(name)

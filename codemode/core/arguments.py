@@ -3,10 +3,12 @@
 import inspect
 import typing
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator, Sequence
 from difflib import get_close_matches
+from enum import Enum
 from functools import cached_property
 from inspect import Parameter
+from types import GenericAlias
 from typing import Annotated, Any, NotRequired
 
 from pydantic import (
@@ -21,6 +23,7 @@ from pydantic import (
 )
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
+from pydantic_core import to_jsonable_python
 from typing_extensions import TypedDict
 
 from codemode.core import hints
@@ -28,6 +31,7 @@ from codemode.core.rendering import jsonable, shorten
 
 Arguments = dict[str, Any]
 _PROBLEMS_SHOWN = 5
+_STREAMS = (Iterator, AsyncIterator, AsyncIterable, AsyncGenerator)  # Pydantic has no schema for these.
 
 
 class Parameters(ABC):
@@ -48,6 +52,9 @@ class Parameters(ABC):
 
     def bind(self, args: list[Any], kwargs: Arguments) -> Arguments:
         """Name the positional arguments."""
+        for name in hints.bound_keywords(self._function):
+            if name in kwargs and name not in self.schema.get("properties", ()):
+                raise TypeError(self._unknown(name))
         if not args:
             return kwargs
         named = dict(zip(self.positional, args, strict=False))
@@ -101,8 +108,9 @@ class _FromHints(Parameters):
         schema = _json_schema(self._adapter, "validation")
         schema.pop("title", None)
         for name, default in self._defaults.items():
-            if isinstance(default, str | int | float | list | tuple | dict | None):
-                schema["properties"].get(name, {})["default"] = jsonable(default)
+            if isinstance(default, str | int | float | list | tuple | dict | Enum | None):
+                plain = to_jsonable_python(default, bytes_mode="base64", fallback=jsonable)  # An enum as its value.
+                schema["properties"].get(name, {})["default"] = jsonable(plain)
         return schema
 
     def validate(self, arguments: Arguments) -> Arguments:
@@ -220,6 +228,8 @@ def output_schema_of(function: Callable[..., Any], schema: Any) -> dict[str, Any
         return schema
     try:
         hint = schema or hints.resolve(function, inspect.signature(function).return_annotation)
+        if typing.get_origin(hint) in _STREAMS:  # A script gets the items as a list.
+            hint = GenericAlias(list, typing.get_args(hint)[:1] or Any)
         return _json_schema(TypeAdapter(hint), "serialization") or None
     except (ValueError, PydanticUserError):  # No signature, or a type that JSON Schema can't express.
         return None
@@ -245,6 +255,15 @@ class _LenientSchema(GenerateJsonSchema):
     def decimal_schema(self, schema: Any) -> dict[str, Any]:
         """A script gets a Decimal, where JSON would have a string."""
         return super().decimal_schema(schema) | ({"format": "decimal"} if self.mode == "serialization" else {})
+
+    def dict_schema(self, schema: Any) -> dict[str, Any]:
+        """A script gets the keys as they are, where JSON would have strings."""
+        described = super().dict_schema(schema)
+        if self.mode == "serialization" and "keys_schema" in schema:
+            keys = self.generate_inner(schema["keys_schema"])
+            if keys not in ({}, {"type": "string"}):
+                described["x-python-keys"] = keys
+        return described
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False

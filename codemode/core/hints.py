@@ -3,8 +3,8 @@
 import inspect
 import operator
 import typing
-from collections.abc import Callable
-from functools import reduce
+from collections.abc import Callable, Collection
+from functools import partial, reduce
 from inspect import Parameter
 from types import GenericAlias, SimpleNamespace, UnionType
 from typing import Any, NotRequired
@@ -12,9 +12,14 @@ from typing import Any, NotRequired
 from typing_extensions import TypedDict
 
 
+def bound_keywords(function: Callable[..., Any]) -> Collection[str]:
+    """Python treats these as defaults. But what an application binds, such as a key or a user, isn't a script's."""
+    return function.keywords.keys() if isinstance(function, partial) else ()
+
+
 def signature(function: Callable[..., Any]) -> list[Parameter]:
     try:
-        return list(inspect.signature(function).parameters.values())
+        return [p for p in inspect.signature(function).parameters.values() if p.name not in bound_keywords(function)]
     except ValueError:  # Some built-ins have none.
         return [Parameter("args", Parameter.VAR_POSITIONAL), Parameter("kwargs", Parameter.VAR_KEYWORD)]
 

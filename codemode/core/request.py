@@ -9,6 +9,7 @@ from typing import Any, Literal
 from codemode.config import ClientConfig
 from codemode.core import files as file_transfer
 from codemode.core import source
+from codemode.core.names import listed
 from codemode.errors import InputError
 from executor_sidecar.wire import codec
 
@@ -58,7 +59,7 @@ def build_request(
         inputs=_encode_inputs(inputs, config.max_value_bytes) if inputs else b"",
         env=_checked_env(env) if env else {},
         files=file_transfer.checked(files, config.max_files_bytes, config.max_file_count) if files else {},
-        libraries=[libraries] if isinstance(libraries, str) else list(libraries or ()),
+        libraries=listed(libraries or (), "libraries"),
         correlation_id=os.urandom(8).hex() if correlation_id is None else _checked_id(str(correlation_id)),
     )
 

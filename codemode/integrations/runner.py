@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 import threading
 import warnings
@@ -13,7 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, Field
 
+from codemode.catalogue.advice import advice
 from codemode.catalogue.prompt import CODE_DESCRIPTION, describe
+from codemode.core.names import listed
 from codemode.errors import ExecutorOverloadedError, InputError
 from codemode.integrations.steps import Steps, either
 from codemode.result import ExecutionResult
@@ -36,6 +39,7 @@ class Script(BaseModel):
 class Answer:
     result: ExecutionResult
     restarted: bool = False
+    advice: str = ""
 
     @property
     def failed(self) -> bool:
@@ -45,6 +49,7 @@ class Answer:
     def text(self) -> str:
         parts = [
             f"ERROR: {self.result.text}" if self.failed else self.result.text,
+            self.advice,
             _RESTARTED if self.restarted else "",
             _WILL_RESTART if self.result.session_lost else "",
             _PAUSED if self.result.continuation else "",
@@ -73,17 +78,17 @@ class Runner:
         timeout: float | None = None,
         on_result: Callable[[ExecutionResult], object] | None = None,
     ) -> None:
-        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)):
             raise InputError(f"the tool's name is {name!r}; models' APIs take up to 64 letters, digits, _ and -")
         if not isinstance(session, bool):
             raise InputError("session is True or False; the tool opens its own sessions")
         if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
             raise InputError(f"timeout is a positive number of seconds, not {timeout!r}")
+        if on_result is not None and (not callable(on_result) or inspect.iscoroutinefunction(on_result)):
+            raise InputError("on_result is a plain function of the result; nothing would await an async one")
         self.client = client
         self.name = name
-        self._filter = (
-            None if tool_filter is None else [tool_filter] if isinstance(tool_filter, str) else [*tool_filter]
-        )
+        self._filter = None if tool_filter is None else listed(tool_filter, "tool_filter")
         self._context = context
         self._keeps_sessions = session
         self._timeout = timeout
@@ -131,7 +136,9 @@ class Runner:
                 self._on_result(result)
         except Exception as error:  # Frameworks retry a tool that raises, which would repeat the script's calls.
             warnings.warn(f"on_result raised {error!r}", stacklevel=1)
-        return Answer(result, restarted)
+        registry = self.client.registry
+        view = registry if self._filter is None else registry.scoped(self._filter)
+        return Answer(result, restarted, advice(result.error, view))
 
     @contextmanager
     def _session(self, context: Any, thread: object) -> Iterator[tuple[Session, bool]]:

@@ -36,6 +36,8 @@ class SdkTool:
         timeout: float | None = None,
         on_result: Callable[[ExecutionResult], object] | None = None,
     ) -> None:
+        if not isinstance(client, Codemode):
+            raise InputError(f"SdkTool takes a Codemode, not {type(client).__name__}")
         self.name = name
         self._runner = Runner(client, tool_filter, name, session=session, timeout=timeout, on_result=on_result)
 

@@ -160,3 +160,33 @@ def test_the_documented_anthropic_loop_works(client):
     names = {"anthropic": SimpleNamespace(messages=messages), "tool": SdkTool(client), "model": "m", "task": "t"}
     exec(loop_in_the_docs(1), names)
     assert names["messages"][-1]["content"][0]["content"] == "42"
+
+
+@pytest.mark.parametrize(
+    ("code", "advice"),
+    [
+        ("stock()", 'tools["stock"](...)'),
+        ("git.status()", 'tools["git.status"](...)'),
+        ("status()", 'tools["git.status"](...)'),
+        ("from tools import stock", "already a global"),
+    ],
+)
+def test_a_model_that_takes_the_stubs_for_a_module_is_shown_the_form_that_works(client, registry, code, advice):
+    for name in ("stock", "git.status"):
+        registry.register_tool(name, lambda: 1)
+    assert advice in SdkTool(client).answer(tool_use(code))["content"]
+
+
+def test_that_advice_does_not_reveal_a_hidden_tool(client, registry):
+    absent = SdkTool(client, []).answer(tool_use("stock()"))
+    registry.register_tool("stock", lambda: 1)
+    assert SdkTool(client, []).answer(tool_use("stock()")) == absent
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [("client", None), ("tool_filter", 5), ("name", None), ("on_result", 5), ("on_result", asyncio.sleep)],
+)
+def test_a_bad_option_is_refused_when_the_tool_is_made(client, option, value):
+    with pytest.raises(InputError, match="a Codemode" if option == "client" else option):
+        SdkTool(**{"client": client, option: value})

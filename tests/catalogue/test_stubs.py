@@ -279,3 +279,26 @@ def test_a_call_written_from_the_stub_alone_is_accepted(registry):
                 kwargs[parameter.name] = example(rng, parameter.annotation)
         arguments = spec.parameters.bind(args, kwargs)
         assert spec.parameters.validate(arguments) == arguments
+
+
+class Size(Enum):
+    SMALL = "s"
+
+
+@pytest.mark.parametrize(
+    ("hint", "shown"),
+    [
+        (dict[int, str], "dict[int, str]"),
+        (dict[datetime, float], "dict[datetime, float]"),
+        (dict[Size, int], 'dict[Literal["s"], int]'),
+        (dict[str, int], "dict[str, int]"),
+        (typing.Iterator[int], "list[int]"),
+        (typing.AsyncGenerator[str, None], "list[str]"),
+    ],
+)
+def test_keys_and_streams_are_shown_as_a_script_gets_them(registry, hint, shown):
+    @registry.register
+    def look(size: Size = Size.SMALL) -> hint: ...
+
+    load(registry)
+    assert signature(registry._spec("look")) == f'def look(size: Literal["s"] = "s") -> {shown}: ...'

@@ -222,3 +222,43 @@ print(*{name.partition(".")[0] for name in sys.modules})
     loaded = subprocess.run([sys.executable, "-c", program], stdout=subprocess.PIPE, text=True, check=True).stdout
     assert "codemode" in loaded.split()
     assert not [name for name in loaded.split() if name.startswith(("crewai", "lang", "mcp", "openai", "anyio"))]
+
+
+@pytest.mark.parametrize("schema", [None, {"type": "object", "properties": {"status": {}}}], ids=["hints", "open"])
+def test_what_a_partial_binds_is_neither_shown_nor_replaced(client, registry, schema):
+    def orders(status: str, user: str, **options):
+        return [status, user, options["key"] == "s3cret"]
+
+    registry.register_tool("orders", functools.partial(orders, user="ada", key="s3cret"), input_schema=schema)
+    shown = client.describe_tools() + client.execute("tools.__schema__('orders')")
+    assert "ada" not in shown and "s3cret" not in shown
+    assert client.run("tools.orders('late')").value == ["late", "ada", True]
+    for name in ("user", "key"):
+        assert f"unknown argument {name!r}" in client.execute(f"name = {name!r}; tools.orders('late', **{{name: 'x'}})")
+
+
+def test_a_new_schema_for_the_same_function_is_not_dropped_in_silence(registry):
+    registry.register(add)
+    for _ in range(2):
+        registry.register_tool("small", add, input_schema={"properties": {"a": {"maximum": 1}}})
+    with pytest.raises(ComponentAlreadyExistsError, match="overwrite=True"):
+        registry.register_tool("add", add, input_schema={"properties": {"a": {"maximum": 1}}})
+
+
+@pytest.mark.parametrize(
+    ("mistake", "cause"),
+    [
+        (lambda client: client.run("1", tool_filter=5), "tool_filter holds names, not int"),
+        (lambda client: client.run("1", libraries=5), "libraries holds names, not int"),
+        (lambda client: client.run("1", libraries=[None]), "libraries holds names, not NoneType"),
+        (lambda client: client.session(libraries=5), "libraries holds names, not int"),
+        (lambda client: client.registry.scoped(None), "a scope holds names"),
+        (lambda client: client.registry.register_tool(5, add), "name is text, not int"),
+        (lambda client: client.registry.register(add, requires_approval=[]), "requires_approval is True, False"),
+        (lambda client: client.registry.discover_tools([add]), "call register on each"),
+        (lambda client: client.registry.discover_tools(Path("tools.py")), "takes a module"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_named(client, mistake, cause):
+    with pytest.raises(InputError, match=cause):
+        mistake(client)
