@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 import ssl
 from collections.abc import Iterator
 from difflib import get_close_matches
+from importlib.util import find_spec
 from pathlib import Path
 
 import click
@@ -15,6 +17,7 @@ from codemode.config import ClientConfig
 from codemode.core.addresses import Address
 from codemode.deploy.settings import DockerSettings
 from codemode.errors import ConfigError
+from codemode.integrations.mcp import definitions
 from executor_sidecar.wire.loading import Settings
 
 _RENEWAL_DAYS = 30
@@ -27,13 +30,18 @@ _PRIVATE_KEYS = ("tls_key_file", "tls_client_key_file")
 @config_option
 @click.option("--all", "show_all", is_flag=True, help="List the defaults too.")
 def command(config: Path | None, show_all: bool) -> None:
-    """Check codemode.yaml, .env, the environment and the certificates that they name. It connects to nothing."""
+    """Check codemode.yaml, .env, the environment, and the certificates and MCP servers that they name.
+
+    It connects to nothing, and starts no server.
+    """
     settings, docker = checked_settings(config)
     for group, prefix in ((settings, ""), (docker, "docker.")):
-        for name, value, origin in _rows(group, config):
+        for name, value, origin in _rows(group, _settings_file(config)):
             if origin or show_all:
                 click.echo(f"{prefix + name:28}{value}  ({origin or 'default'})")
-    for warning in warnings(settings):
+    for name, server in _servers(config or settings.config_file).items():  # Arguments and URLs may hold keys.
+        click.echo(f"{'mcpServers.' + name:27} {server.command[0] if server.command else server.transport or 'http'}")
+    for warning in warnings(settings, config):
         click.echo(f"Warning: {warning}", err=True)
     where = f"the executor at {settings.executor_url}" if settings.executor_url else "the embedded executor"
     click.echo(f"The settings are valid. Scripts run in {where}.")
@@ -41,7 +49,9 @@ def command(config: Path | None, show_all: bool) -> None:
 
 def checked_settings(config: Path | None) -> tuple[ClientConfig, DockerSettings]:
     """Raises ConfigError for what would stop the client, or an executor that is configured here."""
-    settings, docker = ClientConfig.from_file(config), DockerSettings.from_file(config)
+    ours = _settings_file(config)
+    settings, docker = ClientConfig.from_file(ours), DockerSettings.from_file(ours)
+    _servers(config or settings.config_file)
     if settings.require_remote and not settings.executor_url:
         raise ConfigError("require_remote forbids the embedded executor; set executor_url")
     for name, path in _files_in_use(settings).items():
@@ -82,7 +92,7 @@ def check_executor(settings: ClientConfig) -> None:
         ) from None
 
 
-def warnings(settings: ClientConfig) -> Iterator[str]:
+def warnings(settings: ClientConfig, config: Path | None = None) -> Iterator[str]:
     """What works, but is probably not meant."""
     dotenv = settings.config_file.with_name(".env")
     variables = envfile.read(dotenv)
@@ -113,6 +123,33 @@ def warnings(settings: ClientConfig) -> Iterator[str]:
     hosts = Address.parse(settings.executor_url).hosts if settings.executor_url else ()
     if not _client_uses_tls(settings) and any(host not in certificates.DEFAULT_NAMES for host, _ in hosts):
         yield "the key, scripts and their data cross the network in plain text; set tls_enabled or use https://"
+    yield from _server_warnings(_servers(config or settings.config_file))
+
+
+def _settings_file(config: Path | None) -> Path | None:
+    """As in `from_config`, an MCP client's file gives only servers."""
+    return None if config and definitions.is_client_file(config, ClientConfig.sections()) else config
+
+
+def _servers(path: Path) -> dict[str, definitions.Definition]:
+    servers = definitions.read(path) if path.exists() else {}
+    if servers and not find_spec("mcp"):
+        raise ConfigError(f'{path}: mcpServers needs the mcp extra: in the checkout, pip install ".[mcp]"')
+    return servers
+
+
+def _server_warnings(servers: dict[str, definitions.Definition]) -> Iterator[str]:
+    """Only warnings, since the file may be meant for another machine, or another PATH."""
+    for name, server in servers.items():
+        if not (server.command and server.cwd):
+            continue
+        program = server.command[0]
+        if not server.cwd.is_dir():
+            yield f"MCP server {name!r}: there is no directory {server.cwd}"
+        elif not shutil.which(
+            server.cwd / program if os.path.dirname(program) else program, path=server.env.get("PATH")
+        ):
+            yield f"MCP server {name!r}: {server.missing_program()}"
 
 
 def _days_left(setting: str, path: Path) -> float:

@@ -51,12 +51,19 @@ class Definition(BaseModel):
                 raise ValueError(f"the header {name!r} must be printable ASCII on one line")
         return self
 
+    def missing_program(self) -> str:
+        program = self.command[0] if self.command else ""
+        remedy = "no shell splits it, so list its arguments apart" if " " in program else "install it, or give its path"
+        return f"there is no program {program!r}; {remedy}"
+
     @classmethod
     def checked(cls, place: str, **fields: Any) -> Self:
         if isinstance(fields.get("command"), str | os.PathLike):
             fields["command"] = [fields["command"]]
         if isinstance(fields.get("command"), list | tuple):
             fields["command"] = [str(word) if isinstance(word, os.PathLike) else word for word in fields["command"]]
+        if isinstance(guarded := fields.get("requires_approval"), str):
+            raise ConfigError(f"{place}: requires_approval is true, false or a list of names, such as [{guarded!r}]")
         try:
             return cls(**{key: value for key, value in fields.items() if value is not None})
         except ValidationError as error:

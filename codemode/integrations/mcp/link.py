@@ -101,6 +101,8 @@ class Link:
     def _reason(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
+        if isinstance(error, FileNotFoundError) and [error.filename] == (self._definition.command or [])[:1]:
+            return self._definition.missing_program()
         if status := getattr(getattr(error, "response", None), "status_code", None):
             return f"it answered HTTP {status}"  # The error's own text has the URL, which may hold a key.
         return self._gone if str(error) in ("", "Connection closed") else str(error)
