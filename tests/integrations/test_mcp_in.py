@@ -12,9 +12,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from support.frameworks import eventually
 from support.mcp_client import PLAIN_SERVER
 from support.mcp_sdk_server import serving
+from support.waiting import wait_until
 
 from codemode import ComponentAlreadyExistsError, ComponentRegistry, ConfigError, InputError
 from codemode.integrations.mcp import link
@@ -125,7 +125,7 @@ def test_a_call_that_the_server_died_in_is_not_repeated(add, client):
 def test_a_server_that_died_while_idle_is_started_once_and_costs_no_call(add, client):
     server = add()
     os.kill(pid(client), signal.SIGKILL)
-    eventually(lambda: not server._links[os.getpid()].usable)
+    wait_until(lambda: not server._links[os.getpid()].usable)
     assert client.run("len({r['pid'] for r in tools['plain.pid'].map([{}] * 10)})").value == 1
     assert ledger().count("started") == 2
 
@@ -138,7 +138,7 @@ def test_a_call_has_a_time_limit(add, client):
 def test_the_registry_follows_a_changed_list(add, registry, client):
     add()
     client.run("tools['plain.grow']()")
-    eventually(lambda: "plain.grown" in registry and "plain.grow" not in registry)
+    wait_until(lambda: "plain.grown" in registry and "plain.grow" not in registry)
     assert client.run("tools['plain.grown'](a=1)").value == {"a": 1}
 
 
@@ -162,7 +162,7 @@ def test_a_server_ends_with_its_registry():
     registry.add_mcp_server("plain", PLAIN_SERVER)
     running = registry.get_tool("plain.pid")()["pid"]
     del registry
-    eventually(lambda: gc.collect() >= 0 and is_gone(running))
+    wait_until(lambda: gc.collect() >= 0 and is_gone(running))
 
 
 def test_a_forked_child_gets_its_own_server_and_each_ends_at_exit():
@@ -259,7 +259,7 @@ def test_an_http_call_that_is_cut_off_fails_and_is_not_repeated(add, client, mon
         with serving(calls) as url:
             add("s", url=url)
             running = pool.submit(client.run, "tools['s.hang']()")
-            eventually(lambda: calls)
+            wait_until(lambda: calls)
         with serving(calls, urlsplit(url).port):
             assert "may have taken effect" in running.result().error.message
             assert client.run("tools['s.add'](1, 2)").value == 3

@@ -1,9 +1,12 @@
 """Looking at an executor from outside, through /proc."""
 
 import re
-import time
 from contextlib import suppress
 from pathlib import Path
+
+from support.waiting import wait_until
+
+eventually = wait_until
 
 
 def sidecar_pid(client):
@@ -30,10 +33,3 @@ def memory(pid, field="VmRSS"):
 
 def peak_memory(pid):
     return memory(pid, "VmHWM")
-
-
-def eventually(condition, seconds=20):
-    deadline = time.monotonic() + seconds
-    while not (answer := condition()) and time.monotonic() < deadline:
-        time.sleep(0.02)
-    return answer
