@@ -3,7 +3,6 @@
 import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from typing import Any, Self
 
 from codemode.agents import calling, clients, prompts, running, solving
@@ -60,7 +59,7 @@ class CodeAgent:
         self.name = name
         self.instructions = instructions
         self.verbose = verbose
-        code = CodeConfig(**code) if isinstance(code, Mapping) else code
+        code = CodeConfig._from_dict(code) if isinstance(code, Mapping) else code
         self.config = code if isinstance(code, CodeConfig) else CodeConfig()
         self._model = Model(llm or model, base_url, api_key)
         self._codemode = codemode
@@ -75,26 +74,27 @@ class CodeAgent:
 
     def generate(self, prompt: str, language: str = "python", **options: Any) -> str:
         """Write code from a description. Returns the bare code."""
-        return self._write(self._opening(prompts.GENERATE, language, prompt), language, **options)
+        messages = self._opening(prompts.GENERATE, language, _text("prompt", prompt))
+        return self._write(messages, language, "", options)
 
     def refactor(self, code: str, instructions: str = "", language: str = "python", **options: Any) -> str:
         """Returns the bare code, made clearer or changed as `instructions` say."""
-        messages = self._opening(prompts.REFACTOR, language, prompts.fenced(code, language), instructions)
-        return self._write(messages, language, **options)
+        messages = self._opening(prompts.REFACTOR, language, _shown(code, language), instructions)
+        return self._write(messages, language, code, options)
 
     def fix(self, code: str, error: str = "", language: str = "python", **options: Any) -> str:
         """Returns the bare code, mended. `error` is a traceback or a description of the fault."""
         fault = f"What goes wrong:\n{error}" if error else ""
-        messages = self._opening(prompts.FIX, language, prompts.fenced(code, language), fault)
-        return self._write(messages, language, **options)
+        messages = self._opening(prompts.FIX, language, _shown(code, language), fault)
+        return self._write(messages, language, code, options)
 
     def review(self, code: str, language: str = "python", **options: Any) -> str:
         """Returns the model's findings as text."""
-        return self._ask(self._opening(prompts.REVIEW, language, prompts.fenced(code, language)), **options)
+        return self._ask(self._opening(prompts.REVIEW, language, _shown(code, language)), **options)
 
     def explain(self, code: str, language: str = "python", **options: Any) -> str:
         """Returns the model's explanation as text."""
-        return self._ask(self._opening(prompts.EXPLAIN, language, prompts.fenced(code, language)), **options)
+        return self._ask(self._opening(prompts.EXPLAIN, language, _shown(code, language)), **options)
 
     def execute(self, code: str, language: str = "python") -> dict[str, Any]:
         """Run code. Returns `stdout`, `stderr`, `return_code` and `execution_time` in seconds. Needs no model."""
@@ -129,6 +129,7 @@ class CodeAgent:
         timeout: float | None = None,
         *,
         on_attempt: Callable[[Attempt], Any] | None = None,
+        module: str = "solution",
         **options: Any,
     ) -> Solution:
         """Have the model write a Python script, run it with the tests, and show it each failure until one passes.
@@ -141,14 +142,18 @@ class CodeAgent:
             libraries: Packages to install for the script.
             timeout: Seconds for each attempt, in place of CodeConfig's.
             on_attempt: Called with each attempt as it ends.
+            module: A name by which the tests can import the script. "solution" always works.
         """
         if refusal := self._refusal("python"):
             raise ConfigError(f"solve writes Python, and {refusal}")
-        if not (isinstance(task, str) and task.strip()):
-            raise InputError("task must be text that says what to do")
+        _text("task", task)
+        if not isinstance(files, Mapping | None):
+            raise InputError(f"files must be a mapping, as in {{'a.csv': Path('a.csv')}}, not {type(files).__name__}")
+        if not (on_attempt is None or callable(on_attempt)):
+            raise InputError(f"on_attempt must be a function, not {type(on_attempt).__name__}")
         if not (isinstance(max_iterations, int) and max_iterations > 0):
             raise InputError(f"max_iterations must be a whole number above 0, not {max_iterations!r}")
-        checks = None if tests is None else Tests.parse(tests)
+        checks = None if tests is None else Tests.parse(tests, _text("module", module))
         config, client = self.config, self._client()
         each_run: dict[str, Any] = {
             "files": {**copy_in(config.working_directory, client.config), **(files or {})},
@@ -158,6 +163,8 @@ class CodeAgent:
         request = build_request(client.config, "", libraries=libraries, **each_run)  # Checked before the model is paid.
         allowed = running.configured_libraries(client)
         allowed = ["*"] if allowed is None else allowed  # The caller named these libraries, not the model.
+        if request.libraries:  # So are these, which then wait in the cache.
+            running.run_script(client, "", libraries=request.libraries, allowed_libraries=allowed)
 
         def run(code: str) -> ExecutionResult:
             self._say("running python")
@@ -182,7 +189,10 @@ class CodeAgent:
             prompts.listed("Libraries installed for you", request.libraries),
             f"These tests run after the script, among its globals:\n{prompts.fenced(checks.source)}" if checks else "",
         )
-        write = partial(self._write, language="python", **options)
+
+        def write(messages: Messages, earlier: str) -> str:
+            return self._write(messages, "python", earlier, options)
+
         return solving.solve(messages, write, run, max_iterations, on_attempt or bool)
 
     async def agenerate(self, prompt: str, language: str = "python", **options: Any) -> str:
@@ -214,11 +224,11 @@ class CodeAgent:
         timeout: float | None = None,
         *,
         on_attempt: Callable[[Attempt], Any] | None = None,
+        module: str = "solution",
         **options: Any,
     ) -> Solution:
-        return await calling.off_loop(
-            self.solve, task, tests, max_iterations, files, libraries, timeout, on_attempt=on_attempt, **options
-        )
+        options |= {"on_attempt": on_attempt, "module": module}
+        return await calling.off_loop(self.solve, task, tests, max_iterations, files, libraries, timeout, **options)
 
     # PraisonAI's other names for these.
     generate_code = generate
@@ -257,9 +267,9 @@ class CodeAgent:
     def _opening(self, role: str, language: str, *request: str) -> Messages:
         return prompts.conversation(self.name, role.format(language=language), self.instructions, *request)
 
-    def _write(self, messages: Messages, language: str, **options: Any) -> str:
+    def _write(self, messages: Messages, language: str, earlier: str, options: dict[str, Any]) -> str:
         self._say(f"asking the model for {language} code")
-        return self._model.ask_for_code(messages, source.language_named(language), **options)
+        return self._model.ask_for_code(messages, source.language_named(language), earlier, **options)
 
     def _ask(self, messages: Messages, **options: Any) -> str:
         self._say("asking the model")
@@ -268,3 +278,15 @@ class CodeAgent:
     def _say(self, activity: str) -> None:
         if self.verbose:
             print(f"{self.name}: {activity}", file=sys.stderr)
+
+
+def _text(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise InputError(f"{name} must be a string, not {type(value).__name__}")
+    if not value.strip():
+        raise InputError(f"{name} is empty")
+    return value
+
+
+def _shown(code: str, language: str) -> str:
+    return prompts.fenced(_text("code", code), language)

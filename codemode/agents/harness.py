@@ -12,20 +12,24 @@ import re
 import sys
 import traceback
 from contextlib import suppress
+from types import CodeType
 from typing import Any
 
 _TESTS, _SCRIPT = "<tests>", "<script>"
+_STARTED = "__tests_started__"
 _EXIT = re.compile(r"\b(exit|quit|SystemExit|main)\b")
 
 
-def run_tests(tests: str, uncalled: list[str], namespace: dict[str, Any]) -> dict[str, Any]:
-    """The verdict: `failure` is None, or the fields of a ScriptError. `uncalled` are tests that nothing calls."""
-    sys.modules["solution"] = sys.modules["__main__"]
+def run_tests(tests: str, names: list[str], module: str, namespace: dict[str, Any]) -> dict[str, Any]:
+    """The verdict: `failure` is None, or the fields of a ScriptError."""
+    for alias in {"solution", module} - sys.stdlib_module_names:
+        sys.modules[alias] = sys.modules["__main__"]
+    started = namespace[_STARTED] = set[str]()
     linecache.cache[_TESTS] = (len(tests), None, [f"{line}\n" for line in tests.split("\n")], _TESTS)
     _flush_open_files(namespace)
     try:
         unittest_ran = _run_top_level(tests, namespace)
-        for name in uncalled:
+        for name in [name for name in names if name in namespace and name not in started]:
             if failure := _run_test(namespace[name], unittest_ran):
                 return {"failure": failure}
     except MemoryError:
@@ -45,10 +49,22 @@ def _flush_open_files(namespace: dict[str, Any]) -> None:
                 value.flush()
 
 
+def _compile(tests: str) -> CodeType:
+    """Each test function notes that it has started, so that those left over can be called, and none twice."""
+    tree = ast.parse(tests, _TESTS)
+    methods = {member for node in ast.walk(tree) if isinstance(node, ast.ClassDef) for member in node.body}
+    for node in list(ast.walk(tree)):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name[:4] == "test" and node not in methods:
+            (note,) = ast.parse(f"{_STARTED}.add({node.name!r})").body
+            node.body.insert(ast.get_docstring(node) is not None, ast.increment_lineno(note, node.lineno - 1))
+    code: CodeType = compile(tree, _TESTS, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    return code
+
+
 def _run_top_level(tests: str, namespace: dict[str, Any]) -> bool:
     """Returns whether `unittest.main` has run. Only the tests themselves may end early."""
     try:
-        _finish(eval(compile(tests, _TESTS, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), namespace))
+        _finish(eval(_compile(tests), namespace))
     except SystemExit as error:
         frames = traceback.extract_tb(error.__traceback__)
         last = [frame for frame in frames if frame.filename == _TESTS][-1]
@@ -61,7 +77,7 @@ def _run_top_level(tests: str, namespace: dict[str, Any]) -> bool:
 def _run_test(test: Any, unittest_ran: bool) -> list[Any] | None:
     unittest = sys.modules.get("unittest")
     if not isinstance(test, type):
-        _finish(test())
+        _call(test)
     elif not (unittest and issubclass(test, unittest.TestCase)):
         for name in filter(lambda name: name.startswith("test"), dir(test)):
             _run_method(test(), name)
@@ -79,12 +95,19 @@ def _run_method(instance: Any, name: str) -> None:
     if callable(method := getattr(instance, name)):
         if set_up := getattr(instance, "setup_method", None):
             set_up(*[method][: len(inspect.signature(set_up).parameters)])
-        _finish(method())
+        _call(method)
 
 
-def _finish(value: object) -> None:
-    if inspect.iscoroutine(value):
-        asyncio.run(value)
+def _call(test: Any) -> None:
+    outcome = _finish(test())
+    if outcome is False:
+        raise AssertionError(f"{test.__name__} returned False")
+    if inspect.isgenerator(outcome):  # None of its body has run yet.
+        list(outcome)
+
+
+def _finish(value: object) -> object:
+    return asyncio.run(value) if inspect.iscoroutine(value) else value
 
 
 def _describe(error: BaseException) -> list[Any]:

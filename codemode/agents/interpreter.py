@@ -2,6 +2,7 @@
 
 import re
 import threading
+import warnings
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -25,13 +26,17 @@ DEFAULT_LIBRARIES = """
     beautifulsoup4 duckdb lxml matplotlib networkx numpy openpyxl pandas pillow plotly polars pyarrow pypdf
     python-dateutil pytz pyyaml scikit-learn scipy seaborn statsmodels sympy tabulate xlsxwriter
 """.split()  # noqa: SIM905
+_SUBMODULE = re.compile(rf"(?<![\w.-])({'|'.join(DEFAULT_LIBRARIES)}|sklearn|PIL|dateutil)(\.\w+)+")
+_NO_LIBRARY = ("none", "null", "n/a")
 
 
 def _as_list(names: object) -> object:
-    """Models send one string, or null, as often as a list. Commas are split later, where versions are understood."""
-    if isinstance(names, str):
-        return [re.sub(r"""[]['"]""", "", names)]
-    return [] if names is None else names
+    """Models send one string, null, "none" or "matplotlib.pyplot" as readily as a list of packages."""
+    if isinstance(names, str):  # Commas are split later, where versions are understood.
+        names = [re.sub(r"""^\[(.*)\]$""", r"\1", re.sub("['\"]", "", names).strip(), flags=re.DOTALL)]
+    if not isinstance(names, list | tuple):
+        return [] if names is None else names
+    return [_SUBMODULE.sub(r"\1", str(name)) for name in names if str(name).strip().lower() not in _NO_LIBRARY]
 
 
 def _split(names: object) -> object:
@@ -105,6 +110,10 @@ class CodeInterpreterTool(BaseTool):
             "allowed_libraries": allowed_libraries,
         }
         super().__init__(**own, **{"cache_function": _never_cache, **kwargs})
+        if unknown := sorted(kwargs.keys() - {*type(self).model_fields, *type(self).model_computed_fields}):
+            warnings.warn(f"CodeInterpreterTool has no use for {', '.join(unknown)}", stacklevel=2)
+        if self.working_directory == "":  # As from an unset variable. Path would take it for the current directory.
+            raise ConfigError('working_directory is empty; give a path, such as ".", or None')
         if self.unsafe_mode and self._uses_docker:
             raise ConfigError("unsafe_mode runs code on this machine, so it can't go with a Dockerfile or a daemon")
         if self.user_dockerfile_path and not Path(self.user_dockerfile_path).exists():

@@ -19,6 +19,7 @@ ModelFunction = Callable[[Messages], str | Awaitable[str]]
 
 _DEFAULT_MODEL = "gpt-4o-mini"
 _REASONING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)  # Some servers leave it in the reply.
+_END_OF_REASONING = re.compile(r"^</think>[ \t\r]*$", re.MULTILINE)
 _APOLOGY = re.compile(r"\s*(sorry[,. ]|I(['\u2019]m| am) (sorry|unable|not able)|I (can.?t|cannot|won.t)\b)", re.I)
 
 
@@ -46,14 +47,14 @@ class Model:
             reply = calling.settle(llm([dict(message) for message in messages], **options))
         if not isinstance(reply, str | None):
             raise ModelError(f"the model's reply must be a string, not {type(reply).__name__}")
-        reply = _REASONING.sub("", reply or "")
+        reply = _without_reasoning(reply or "")
         if not reply.strip():
             raise UnusableReplyError("the model's reply is empty")
         return reply
 
-    def ask_for_code(self, messages: Messages, language: str, **options: Any) -> str:
+    def ask_for_code(self, messages: Messages, language: str, earlier: str, /, **options: Any) -> str:
         reply = self.ask(messages, **options)
-        code = source.find_code(reply, language)
+        code = source.find_code(reply, language, earlier)
         if _APOLOGY.match(reply) and (code is None or (language != "python" and code.strip() == reply.strip())):
             raise ModelError(f"the model refused: {_quoted(reply)}")
         if not (code and code.strip()):
@@ -99,6 +100,16 @@ class Model:
                 "or OPENAI_BASE_URL (or base_url=) for another OpenAI-compatible server"
             )
         return OpenAI(base_url=base_url, api_key=api_key or "none")  # The SDK wants a key; a local server doesn't.
+
+
+def _without_reasoning(reply: str) -> str:
+    """Where the chat template supplies the opening tag, the reply has only the closing one."""
+    if reasoning := _REASONING.match(reply):
+        return reply[reasoning.end() :]
+    end = _END_OF_REASONING.search(reply)
+    if end is None or reply.count("```", 0, end.start()) % 2 or source.parse(reply):  # It may be part of the code.
+        return reply
+    return reply[end.end() :]
 
 
 def _quoted(text: str) -> str:

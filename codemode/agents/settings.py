@@ -1,8 +1,9 @@
 """How a CodeAgent runs code."""
 
 import os
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Self
 
 from codemode.errors import ConfigError
 
@@ -23,16 +24,26 @@ class CodeConfig:
     """The script's environment variables. It sees none of this process's."""
 
     def __post_init__(self) -> None:
-        languages = self.allowed_languages
+        languages, directory = self.allowed_languages, self.working_directory
         for name, is_valid, wanted in (
             ("sandbox", isinstance(self.sandbox, bool), "True or False"),
             ("timeout", isinstance(self.timeout, int | float) and self.timeout > 0, "a positive number of seconds"),
             ("allowed_languages", isinstance(languages, list | tuple | set), 'a list, such as ["python"]'),
             ("max_output_length", isinstance(self.max_output_length, int) and self.max_output_length > 0, "above 0"),
-            ("working_directory", isinstance(self.working_directory, str | os.PathLike | None), "a path"),
+            ("working_directory", isinstance(directory, str | os.PathLike | None) and directory != "", "a path"),
         ):
             if not is_valid:
                 raise ConfigError(f"CodeConfig: {name} must be {wanted}, not {getattr(self, name)!r}")
+        variables = self.environment or {}
+        if not (isinstance(variables, Mapping) and all(isinstance(x, str) for x in [*variables, *variables.values()])):
+            raise ConfigError("CodeConfig: environment must map strings to strings")  # Its values may be secret.
+
+    @classmethod
+    def _from_dict(cls, values: Mapping[str, Any]) -> Self:
+        known = [field.name for field in fields(cls)]
+        if unknown := [name for name in values if name not in known]:
+            raise ConfigError(f"CodeConfig has no field {unknown[0]!r}; it has {', '.join(known)}")
+        return cls(**values)
 
     def to_dict(self) -> dict[str, Any]:
         """The fields that aren't None."""

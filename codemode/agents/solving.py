@@ -48,7 +48,7 @@ class Solution(_ReadByKey):
 
 def solve(
     messages: Messages,
-    write: Callable[[Messages], str],
+    write: Callable[[Messages, str], str],
     run: Callable[[str], ExecutionResult],
     max_iterations: int,
     on_attempt: Callable[[Attempt], Any],
@@ -59,7 +59,7 @@ def solve(
     while True:
         code, is_last = "", len(attempts) + 1 == max_iterations
         try:
-            code = write(messages)
+            code = write(messages, last_run[0] if last_run else "")
             result = run(code)
         except CodemodeError as error:
             is_last = is_last or not isinstance(error, UnusableReplyError)

@@ -5,10 +5,11 @@ verdict, which it gives after the last test: an exit code or printed text is nev
 """
 
 import ast
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import resources
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
 from codemode.agents import calling
 from codemode.agents.running import allowing
@@ -20,7 +21,7 @@ from codemode.result import ExecutionResult, ScriptError, Status
 # The script may have taken the name of any built-in.
 _STEP = """\
 __builtins__.exec(_harness["source"], _harness)
-result = _harness["run_tests"](_harness["tests"], _harness["uncalled"], __builtins__.globals())
+result = _harness["run_tests"](_harness["tests"], _harness["names"], _harness["module"], __builtins__.globals())
 """
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _EXITED = ScriptError("SystemExit", "the code exited before the tests had all passed")
@@ -29,11 +30,12 @@ _EXITED = ScriptError("SystemExit", "the code exited before the tests had all pa
 @dataclass(frozen=True)
 class Tests:
     source: str
-    uncalled: list[str]
-    """The test functions and classes that the source defines and never uses."""
+    names: list[str]
+    """Its test functions and classes. The harness runs those that the source doesn't run itself."""
+    module: str
 
     @classmethod
-    def parse(cls, text: str) -> Self:
+    def parse(cls, text: str, module: str) -> Self:
         """Refuse tests that no script could pass, or that any would."""
         if not isinstance(text, str):
             raise InputError(f"tests must be Python source in a string, not {type(text).__name__}")
@@ -42,20 +44,14 @@ class Tests:
             tree = source.syntax_tree(text)
         except (SyntaxError, ValueError) as error:
             raise InputError(f"the tests aren't valid Python: {error}".replace("<codemode source>, ", "")) from None
-        bases = {base for node in ast.walk(tree) if isinstance(node, ast.ClassDef) for base in node.bases}
-        used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and node not in bases}
-        uncalled = [
-            node
-            for node in tree.body
-            if (isinstance(node, _Function) and node.name.startswith("test") and node.name not in used)
-            or (isinstance(node, ast.ClassDef) and _methods(node) and (node.bases or node.name.startswith("Test")))
-        ]
-        for node in uncalled:
-            for function in _methods(node) if isinstance(node, ast.ClassDef) else [node]:
-                _refuse_fixtures(function, is_method=function is not node)
-        if not uncalled and all(map(_only_defines, tree.body)):
+        top_level = list(_module_scope(tree))
+        for node in top_level:
+            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Compare):
+                raise InputError(f"tests, line {node.lineno}: this comparison checks nothing; put `assert` before it")
+        names = _test_names(tree)
+        if not (names or any(isinstance(node, ast.Assert | ast.Raise | ast.Call) for node in top_level)):
             raise InputError("the tests check nothing: give assert statements, test_ functions or unittest classes")
-        return cls(text, [node.name for node in uncalled])
+        return cls(text, names, module)
 
 
 def run_with_tests(
@@ -67,7 +63,7 @@ def run_with_tests(
         script = calling.perform(first, session._take_turn)
         if not script.success or script.session_lost:
             return replace(_failed(script, _EXITED) if script.success else script, session_lost=False)
-        harness = {"source": _harness_source(), "tests": tests.source, "uncalled": tests.uncalled}
+        harness = {"source": _harness_source(), "tests": tests.source, "names": tests.names, "module": tests.module}
         rest = {"inputs": {"_harness": harness}, "timeout": max(first.time_left(), 0.001)}
         try:
             checks = calling.perform(session._prepare(_STEP, None, None, rest), session._take_turn)
@@ -105,20 +101,49 @@ def _harness_source() -> str:
     return resources.files(__package__).joinpath("harness.py").read_text(encoding="utf-8")
 
 
-def _methods(node: ast.ClassDef) -> list[_Function]:
-    return [member for member in node.body if isinstance(member, _Function) and member.name.startswith("test")]
+def _module_scope(parent: ast.AST) -> Iterator[ast.AST]:
+    """What runs as the file does: inside an `if` or a `try`, but not inside a definition."""
+    pending = [parent]
+    while pending:
+        yield (node := pending.pop())
+        if not isinstance(node, _Function | ast.ClassDef):
+            pending += reversed(list(ast.iter_child_nodes(node)))
+
+
+def _test_names(tree: ast.Module) -> list[str]:
+    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    names: list[str] = []
+    classes_with_tests: set[str] = set()
+    for node in _module_scope(tree):
+        if _is_test(node):
+            if not (node.name in used and _required(node)):  # Otherwise a helper, which the tests give its arguments.
+                _refuse_fixtures(node, is_method=False)
+                names.append(node.name)
+        elif isinstance(node, ast.ClassDef):
+            methods = [member for member in node.body if _is_test(member)]
+            if not (methods or classes_with_tests.intersection(map(ast.unparse, node.bases))):
+                continue
+            classes_with_tests.add(node.name)
+            if node.bases or node.name.startswith("Test"):
+                for method in methods:
+                    _refuse_fixtures(method, is_method=True)
+                names.append(node.name)
+    return list(dict.fromkeys(names))
+
+
+def _is_test(node: ast.AST) -> TypeGuard[_Function]:
+    return isinstance(node, _Function) and node.name.startswith("test")
+
+
+def _required(function: _Function) -> list[ast.arg]:
+    return function.args.args[: len(function.args.args) - len(function.args.defaults)]
 
 
 def _refuse_fixtures(function: _Function, *, is_method: bool) -> None:
-    required = function.args.args[is_method : len(function.args.args) - len(function.args.defaults)]
+    required = _required(function)[is_method:]
     supplied = any("pytest" not in ast.unparse(decorator) for decorator in function.decorator_list)  # As by mock.patch.
     if required and not supplied:
         raise InputError(
             f"tests, line {function.lineno}: {function.name} takes {required[0].arg!r}, "
             "and pytest's fixtures and parameters aren't available here"
         )
-
-
-def _only_defines(node: ast.stmt) -> bool:
-    is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-    return is_docstring or isinstance(node, _Function | ast.ClassDef | ast.Import | ast.ImportFrom)

@@ -73,6 +73,7 @@ def command(
             libraries,
             timeout,
             on_attempt=lambda attempt: _show(attempt, f"Attempt {next(numbers)} of {max_iterations}"),
+            module=output.stem if output else "solution",
         )
     if not solution.success:
         raise click.ClickException(f"no script passed; attempts made: {len(solution.attempts)}")

@@ -5,18 +5,21 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 
 from codemode.core.locks import fork_safe_lock
 
 _OPENING_FENCE = re.compile(r"[ \t]*+(`{3,}+|~{3,}+)[ \t]*+([\w+#.-]*+)[^`]*+")
-_FENCE_AFTER_PROSE = re.compile(r"[^`]*+(`{3,}+)(\w++)[ \t]*+")
+_FENCE_AFTER_PROSE = re.compile(r".*?(?<!`)(`{3,}+)(\w++)[ \t]*+")
+_ONE_LINE_FENCE = re.compile(r"```(?:(?:python3?|py|javascript|js) )?([^`\n]++)```")
+_NOT_A_SCRIPT = re.compile(r"\s*+(\Z|>>> |\$ |[!%]?pip3? install .*+\s*+\Z|npm install )")
 _SYNTAX = re.compile(r"\w\(|[;=]")
 _FIRST_INDENT = re.compile(r"^([ \t]*)[^\s#]", re.MULTILINE)
 _LABELS = {
     "python": {"python", "python3", "py", "py3", "ipython"},
     "javascript": {"javascript", "js", "node", "nodejs", "mjs", "cjs"},
 }
+_MAX_FENCES = 64  # Each may be parsed several times, on the host.
 _MAX_CLOSINGS_TRIED = 16
 _FILE = "<codemode source>"
 _parsing = fork_safe_lock()  # On CPython 3.11, a parse in one thread can upset that in another.
@@ -37,14 +40,18 @@ def extract(reply: str, language: str = "python") -> str:
     return reply if code is None else code
 
 
-def find_code(reply: str, language: str) -> str | None:
-    """Like `extract`, but None for a reply that holds only prose or another language."""
+def find_code(reply: str, language: str, earlier: str = "") -> str | None:
+    """Like `extract`, but None for a reply that holds only prose or another language.
+
+    `earlier` is the code that the model was asked to change, which it may quote before its own version.
+    """
     reply = _dedent(_plain_lines(reply))
     if language == "python" and _is_program(reply):
         return reply
-    if (code := _fenced_code(reply, language)) is not None:
+    if (code := _fenced_code(reply, language, earlier)) is not None:
         return code
-    return None if language == "python" or next(_fences(reply.split("\n"), python=False), None) else reply
+    is_prose = language == "python" or (language == "javascript" and not _SYNTAX.search(reply))
+    return None if is_prose or next(_fences(reply.split("\n"), python=False), None) else reply
 
 
 def is_fenced(code: object) -> bool:
@@ -76,15 +83,29 @@ def syntax_tree(source: str) -> ast.Module:
         return ast.parse(source, _FILE)
 
 
-def _fenced_code(reply: str, language: str) -> str | None:
+def _fenced_code(reply: str, language: str, earlier: str = "") -> str | None:
+    if one_line := _ONE_LINE_FENCE.fullmatch(reply.strip()):
+        return one_line[1].strip()
     python = language == "python"
-    fences = list(_fences(reply.split("\n"), python))
+    fences = list(islice(_fences(reply.split("\n"), python), _MAX_FENCES))
     labelled = [body for label, body in fences if language_named(label) == language]
     unlabelled = [body for label, body in fences if not label]
     likely = [body for body in unlabelled if (_is_program(body) if python else _SYNTAX.search(body))]
     if not (labelled or unlabelled) and language not in _LABELS:  # We don't know its other names, as cpp for C++.
         return next((body for _, body in fences), None)
-    return next(iter(labelled + likely + unlabelled), None)
+    candidates = sorted(labelled + likely, key=lambda body: bool(_NOT_A_SCRIPT.match(body)))
+    return _revision(candidates, earlier) or next(iter(candidates + unlabelled), None)
+
+
+def _revision(candidates: list[str], earlier: str) -> str | None:
+    """Where the first only quotes the earlier code, the next that has most of its words, as a usage example hasn't."""
+    if not (earlier and candidates):
+        return None
+    quotable, words = " ".join(earlier.split()), set(re.findall(r"\w+", earlier))
+    if " ".join(candidates[0].split()) not in quotable:
+        return None
+    similar = (body for body in candidates[1:] if 2 * len(words.intersection(re.findall(r"\w+", body))) > len(words))
+    return next((body for body in similar if " ".join(body.split()) not in quotable), None)
 
 
 def _is_program(source: str) -> bool:
@@ -121,11 +142,25 @@ def _fences(lines: list[str], python: bool) -> Iterator[tuple[str, str]]:
         marker, label = opening[1], opening[2].lower()
         endings = _endings(lines, start, marker)
         end, body = next(endings)
-        if python and ('"""' in body or "'''" in body) and not parse(body):
-            later = islice(endings, _MAX_CLOSINGS_TRIED)
-            end, body = next((ending for ending in later if parse(ending[1])), (end, body))
+        if python and (marker in body or _has_long_string(body)) and not parse(body):
+            others = chain(_untidy_endings(lines, start, end, marker), endings if _has_long_string(body) else ())
+            end, body = next((other for other in islice(others, _MAX_CLOSINGS_TRIED) if parse(other[1])), (end, body))
         start = end + 1
         yield label, body
+
+
+def _has_long_string(body: str) -> bool:
+    return '"""' in body or "'''" in body
+
+
+def _untidy_endings(lines: list[str], start: int, stop: int, marker: str) -> Iterator[tuple[int, str]]:
+    """A closing fence that shares its line with the last of the code, or with the prose after it."""
+    for end in range(start, stop):
+        line = lines[end].rstrip()
+        if line.lstrip().startswith(marker + " "):
+            yield end, _dedent("\n".join(lines[start:end]))
+        elif line.endswith(marker):
+            yield end, _dedent("\n".join([*lines[start:end], line.removesuffix(marker)]))
 
 
 def _endings(lines: list[str], start: int, marker: str) -> Iterator[tuple[int, str]]:

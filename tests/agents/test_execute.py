@@ -64,7 +64,17 @@ def test_a_script_sees_its_environment_and_not_ours(make_agent, monkeypatch):
 
 @pytest.mark.parametrize(
     "field",
-    [{"sandbox": None}, {"sandbox": 0}, {"timeout": 0}, {"allowed_languages": "python"}, {"max_output_length": 0}],
+    [
+        {"sandbox": None},
+        {"sandbox": 0},
+        {"timeout": 0},
+        {"allowed_languages": "python"},
+        {"max_output_length": 0},
+        {"working_directory": ""},
+        {"environment": {"PORT": 80}},
+        {"environment": "A=b"},
+        {"timeot": 1},
+    ],
 )
 def test_a_malformed_field_is_named(field):
     with pytest.raises(ConfigError, match=next(iter(field))):

@@ -42,6 +42,22 @@ def test_libraries_are_accepted_as_models_send_them(make_tool, libraries):
     assert make_tool().run(code="print(1)", libraries_used=libraries) == "1"
 
 
+@pytest.mark.parametrize("libraries", ["none", ["N/A"], [None], "matplotlib.pyplot, sklearn.metrics", ["PIL.Image"]])
+def test_a_word_for_no_library_or_a_submodule_installs_nothing(make_tool, libraries):
+    assert make_tool(allowed_libraries=[]).run(code="print(1)", libraries_used=libraries) == "1"
+
+
+def test_a_library_that_is_refused_is_named_as_it_was_written(make_tool):
+    assert "'pandas[excel]' isn't a library" in make_tool().run(code="print(1)", libraries_used="pandas[excel]")
+
+
+def test_a_misspelt_argument_or_an_empty_directory_is_not_passed_over(make_tool):
+    with pytest.warns(UserWarning, match="no use for working_dir"):
+        make_tool(working_dir=".")
+    with pytest.raises(ConfigError, match="working_directory is empty"):
+        make_tool(working_directory="")
+
+
 def test_import_names_and_standard_modules_are_understood(make_tool, publish):
     code = "import yaml, json; print(json.dumps(yaml.safe_load('a: 1')))"
     assert make_tool().run(code=code, libraries_used=["pyyaml", "json"]) == '{"a": 1}'

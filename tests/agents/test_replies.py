@@ -5,7 +5,8 @@ import asyncio
 import pytest
 from support.scripted_model import HttpError, Reply, last_text
 
-from codemode import CodeAgent, ConfigError, ModelError
+from codemode import CodeAgent, ConfigError, InputError, ModelError
+from codemode.core import source
 
 BACKTICKS = 'text = """\n```\ninside\n```\n"""\nprint(text)'
 
@@ -31,6 +32,17 @@ BACKTICKS = 'text = """\n```\ninside\n```\n"""\nprint(text)'
         (f"````python\n{BACKTICKS}\n````", BACKTICKS),
         (BACKTICKS, BACKTICKS),
         ("<think>Maybe\n```python\nwrong()\n```\n</think>\n```python\nright()\n```", "right()"),
+        ("Maybe\n```python\nwrong()\n```\n</think>\n```python\nright()\n```", "right()"),
+        ("```python\nend = '''\n</think>\n'''\n```", "end = '''\n</think>\n'''"),
+        ("end = '''\n</think>\n'''", "end = '''\n</think>\n'''"),
+        ("```python print(1)```", "print(1)"),
+        ("Use `print`: ```python\nprint(1)\n```", "print(1)"),
+        ("```python\nprint(1)```\nIt prints:\n```\n1\n```", "print(1)"),
+        ("```python\nprint(1)\n``` It prints 1.", "print(1)"),
+        ("```python\nx = 1  # ```\ny = 2\n```", "x = 1  # ```\ny = 2"),
+        ("```python\n!pip install x\n```\n```python\nimport x\n```", "import x"),
+        ("```python\n>>> f()\n2\n```\n```python\n```\n```python\ndef f(): return 2\n```", "def f(): return 2"),
+        ("```python\ndef f(:\n```\nUse it so:\n```python\nf()\n```", "def f(:"),
         ("Sorry, my mistake.\n```python\nprint(1)\n```", "print(1)"),
         ("```python\ndef broken(:\n```", "def broken(:"),
     ],
@@ -75,14 +87,42 @@ def test_a_reply_without_usable_code_is_a_clear_error(make_agent, reply, message
         make_agent(reply).generate("anything")
 
 
+def test_a_reply_that_repeats_a_broken_fence_is_not_parsed_without_end(monkeypatch):
+    parsed, parse = [], source.parse
+    monkeypatch.setattr(source, "parse", lambda text: parsed.append(text) or parse(text))
+    assert CodeAgent(llm=lambda messages: "```python\nx = ('''\n```\n" * 8000).generate("anything") == "x = ('''"
+    assert len(parsed) < 2000
+
+
 @pytest.mark.filterwarnings("error")
 def test_a_warning_in_the_code_is_not_the_hosts():
     assert CodeAgent(llm=lambda messages: r"print('\d')").generate("anything") == r"print('\d')"
 
 
-def test_a_refusal_is_not_taken_for_javascript(make_agent):
-    with pytest.raises(ModelError, match="refused"):
-        make_agent("I'm sorry, but no.").generate("anything", "javascript")
+@pytest.mark.parametrize(("reply", "message"), [("I'm sorry, but no.", "refused"), ("Which file?", "no javascript")])
+def test_prose_is_not_taken_for_javascript(make_agent, reply, message):
+    with pytest.raises(ModelError, match=message):
+        make_agent(reply).generate("anything", "javascript")
+
+
+@pytest.mark.parametrize("method", ["fix", "refactor"])
+def test_a_quotation_of_the_old_code_is_not_the_answer(method):
+    old, new, usage = "def add(a, b):\n    return a - b", "def add(a, b):\n    return a + b", "print(add(1, 2))"
+
+    def answer(*fences):
+        reply = "".join(f"Then:\n```python\n{fence}\n```\n" for fence in fences)
+        return getattr(CodeAgent(llm=lambda messages: reply), method)(old)
+
+    assert answer(old, new, usage) == answer("return a - b", new) == answer(new, old) == new
+    assert answer(old, usage) == old
+
+
+@pytest.mark.parametrize("method", ["generate", "refactor", "fix", "review", "explain"])
+def test_a_request_that_is_not_text_is_refused_before_the_model_is_asked(make_agent, model, method):
+    for request, message in ((None, "not NoneType"), (["x"], "not list"), (" ", "is empty")):
+        with pytest.raises(InputError, match=message):
+            getattr(make_agent(), method)(request)
+    assert not model.requests
 
 
 @pytest.mark.parametrize("twin", [False, True], ids=["sync", "async"])

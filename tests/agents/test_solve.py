@@ -41,6 +41,10 @@ def test_it_fails_is_corrected_and_passes(make_agent, model):
     assert 'File "<tests>", line 2, in <module>\n    assert add(2, 3) == 5' in last_text(second)
 
 
+def test_a_correction_may_quote_the_failed_script_first(make_agent):
+    assert make_agent(fenced(WRONG), f"{fenced(WRONG)}\n{fenced(RIGHT)}").solve("add", TESTS, 2).code == RIGHT
+
+
 def test_it_runs_out_of_attempts(make_agent, model):
     solution = make_agent(fenced("def add(:"), fenced("while True: pass"), fenced(WRONG), "unused").solve(
         "add", TESTS, max_iterations=3, timeout=0.5
@@ -107,6 +111,14 @@ def test_a_right_script_that_exits_cleanly_is_still_tested(once):
         "import sys\nsys.exit(add(2, 3) != 5)",
         "result = add(2, 3)\nassert result == 5",
         "import pytest\ndef test_it():\n    with pytest.raises(ZeroDivisionError): 1 / (add(2, 3) - 5)",
+        "def test_it(): assert add(2, 3) == 5\nALL = [test_it]",
+        "def test_it(): assert add(2, 3) == 5\ndef main(): test_it()",
+        "if True:\n    def test_it(): assert add(2, 3) == 5\nelse:\n    def test_other(): assert False",
+        "def test_it(): return add(2, 3) == 5",
+        "def test_it():\n    yield\n    assert add(2, 3) == 5",
+        "once = [3]\ndef test_it(): assert add(2, once.pop()) == 5\nfor test in [test_it]: test()",
+        "import unittest\nclass Mixin:\n    def test_it(self): self.assertEqual(add(2, self.n), 5)\n"
+        "class Sums(Mixin, unittest.TestCase): n = 3",
         UNITTEST,
         UNITTEST + "if __name__ == '__main__':\n    unittest.main()",
         UNITTEST + "unittest.main(exit=False)",
@@ -126,6 +138,8 @@ def test_tests_as_people_write_them_tell_right_from_wrong(once, tests):
     [
         ("", "check nothing"),
         ("import os\ndef check(candidate): assert False", "check nothing"),
+        ("N = 5\ndef check(candidate): assert candidate(2, 3) == N", "check nothing"),
+        ("add(2, 3) == 5", "line 1.*put `assert`"),
         ("assert (", "aren't valid Python.*line 1"),
         ("def test_it(tmp_path): pass", "line 1: test_it takes 'tmp_path'"),
         (["assert True"], "not list"),
@@ -141,6 +155,11 @@ def test_bad_arguments_are_refused_before_the_model_is_asked(make_agent, model, 
     for arguments in ({"max_iterations": 0}, {"timeout": 0}, {"files": {"a": tmp_path / "no"}}, {"task": " "}):
         with pytest.raises(InputError):
             make_agent().solve(**{"task": "add", **arguments})
+    for name, value in (("files", ["a.csv"]), ("on_attempt", 3), ("module", None)):
+        with pytest.raises(InputError, match=name):
+            make_agent().solve("add", TESTS, **{name: value})
+    with pytest.raises(LibraryError, match="isn't a library"):
+        make_agent().solve("add", libraries=["./mine"])
     with pytest.raises(ConfigError, match="not allowed"):
         make_agent(allowed_languages=["javascript"]).solve("add")
     assert not model.requests
@@ -202,13 +221,13 @@ def test_files_and_environment_reach_each_attempt_and_only_the_passing_one_write
     assert "'n', 'm'" in last_text(model.requests[0])
 
 
-@pytest.mark.parametrize("tests", [None, "assert tiny.x == 7"])
-def test_libraries_are_installed_unless_the_settings_forbid_it(once, connect, publish, tests):
+def test_libraries_are_installed_unless_the_settings_forbid_it(once, connect, publish):
     publish("tiny", "x = 7")
-    assert once("import tiny", tests, libraries=["tiny"]).success
+    for tests in (None, "assert tiny.x == 7"):
+        assert once("import tiny", tests, libraries=["tiny"]).success
     with pytest.raises(LibraryError, match="allowed_libraries"):
         strict = CodeAgent(llm=lambda messages: "import tiny", codemode=connect(allowed_libraries=["other"]))
-        strict.solve("x", tests, libraries=["tiny"])
+        strict.solve("x", libraries=["tiny"])
 
 
 def test_an_unusable_reply_is_an_attempt_that_the_model_hears_about(make_agent, model):
@@ -257,7 +276,8 @@ def test_cancelling_asolve_stops_the_loop(client, registry):
 class TestCommand:
     @pytest.fixture
     def solve(self, model, tmp_path):
-        (tmp_path / "tests.py").write_bytes(b"\xef\xbb\xbf" + TESTS.replace("\n", "\r\n").encode())
+        tests = f"from add import add\n{TESTS}"  # The name of --output.
+        (tmp_path / "tests.py").write_bytes(b"\xef\xbb\xbf" + tests.replace("\n", "\r\n").encode())
 
         def solve(replies, *arguments):
             model.replies.extend(map(fenced, replies))
