@@ -111,11 +111,16 @@ def executors(daemon, directory, image, count):
         yield group, ClientConfig.from_file(path, executor_url=url)
 
 
+def scripts_running(executor):
+    status = containers.probe(executor)
+    return status["load"]["running"] if status else 0
+
+
 def disrupt(group, done, seed):
-    """One executor at a time. Of three blows, two are SIGKILL and one is `docker restart`, which drains."""
+    """Always the busiest executor. Of three blows, two are SIGKILL and one is `docker restart`, which drains."""
     chance, blows = random.Random(seed), Counter()
     while not done.wait(chance.uniform(0.3, 1.2)):
-        victim = chance.choice(group)
+        victim = max(group, key=lambda executor: (scripts_running(executor), chance.random()))
         if blows.total() % 3 == 2:
             victim.restart()
             blows["restarts"] += 1
