@@ -158,9 +158,17 @@ def _store(entry: Entry) -> _Call:
     call = entry.call
     shown = codec.encode([call.name, call.arguments], _UNLIMITED, lenient=True, envelope=2)
     error = codec.encode(call.error, _UNLIMITED)
-    timing = {"latency": entry.latency, "gap": entry.gap}
     return _Call(
-        call.id, *entry.key, shown, call.status, call.duration_ms, error, entry.reply, entry.abandoned, **timing
+        call.id,
+        *entry.key,
+        shown,
+        call.status,
+        call.duration_ms,
+        error,
+        entry.reply,
+        entry.abandoned,
+        entry.latency,
+        entry.gap,
     )
 
 

@@ -16,8 +16,9 @@ from codemode.core.journal import Entry, Journal
 
 _OUTCOME_UNKNOWN = "the run was interrupted during this call, which may or may not have taken effect"
 _EARLIEST = 0.9  # Of a reply's first latency.
-_WAIT_FOR_TURN = 0.02  # How long even the quickest reply may wait for those that came before it.
+_WAIT_FOR_TURN = 0.2  # How long even the quickest reply may wait for those that came before it.
 _NEGLIGIBLE = 0.002
+_SURELY_STALLED = 0.1
 _SPACING = 0.004  # Lets the script act on one reply before it gets the next.
 
 
@@ -70,10 +71,12 @@ class Replay:
                 self._release(entry, now)
         return len(self.withheld) < before
 
-    def skip_ahead(self) -> None:
-        """The script waits, with no timer running. It can't tell how long that takes."""
+    def skip_ahead(self, stalled: float) -> None:
+        """The script has waited this long with no timer running, so it can't tell if the next reply comes early."""
         entry = self._next_in_order()
-        self._skipped += max(0, (self._due(entry) if entry else self._deadlines[0][0]) - self._now())
+        wait = (self._due(entry) if entry else self._deadlines[0][0]) - self._now()
+        if wait > 0 and stalled > min(max(wait / 10, _NEGLIGIBLE), _SURELY_STALLED):  # The more it skips, the surer.
+            self._skipped += wait
 
     def _next_in_order(self) -> Entry | None:
         while self._order and self._order[0] not in self.unasked:

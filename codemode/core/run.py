@@ -183,7 +183,7 @@ class Run:
                 fresh = True  # A stream kept open had gone stale, which is no failure of the executor's.
                 continue
             fresh = True
-            if not (isinstance(error, ExecutorConnectionError) and self._may_try_again(attempt, backoff)):
+            if not (isinstance(error, ExecutorConnectionError) and self._may_try_again(attempt, backoff, furthest)):
                 if furthest is None or not self.dispatched:
                     raise error
                 return self._crash(furthest, "ExecutorLost", f"the run was cut off and can't be continued: {error}")
@@ -227,7 +227,7 @@ class Run:
             stream.close()
         return result
 
-    def _may_try_again(self, attempt: Attempt | None, backoff: Backoff) -> bool:
+    def _may_try_again(self, attempt: Attempt | None, backoff: Backoff, furthest: Attempt | None) -> bool:
         """A call that is still under way has no outcome to replay, and must never be made twice."""
         if attempt:
             while self.config.retry_enabled and not attempt.dispatcher.wait_until_idle(0.05):
@@ -237,9 +237,8 @@ class Run:
             self.journal = attempt.dispatcher.snapshot()
             if busy or not self.journal.resumable:
                 return False
-        # Once there is work to save, waiting for the executor to come back is bounded by time alone.
-        counts = bool(attempt and attempt.started) or not self.dispatched
-        return backoff.wait(self.time_left(), counts=counts)
+        # Once the script has begun, waiting for the executor to come back is bounded by time alone.
+        return backoff.wait(self.time_left(), counts=furthest in (None, attempt))
 
     def _conclude(self, attempt: Attempt, finished: pb.Finished) -> ExecutionResult:
         from executor_sidecar.wire import executor_pb2 as pb

@@ -14,7 +14,6 @@ Verdict = Literal["pause", "diverged"]
 
 _PROBE_INTERVAL = 0.002
 # A thread that has been woken and hasn't yet run looks stalled, so a stall must last before we act on it.
-_STALL_BEFORE_SKIP = 0.003
 _STALL_BEFORE_PAUSE = 0.03  # Pausing early only splits a batch of approvals.
 _QUIET_BEFORE_PAUSE = 0.25
 _STALL_BEFORE_DIVERGED = 1.0  # Calling it early would fail the run.
@@ -50,8 +49,7 @@ class Supervisor:
         stalled = now - since if since is not None and since >= calls.last_activity else 0
         settled = stalled > _STALL_BEFORE_PAUSE or quiet > _QUIET_BEFORE_PAUSE
         if replay.withheld:
-            if stalled > _STALL_BEFORE_SKIP:
-                replay.skip_ahead()
+            replay.skip_ahead(stalled)
             if replay.release_due():
                 calls.last_activity = now
                 if not (replay.withheld or calls.held or calls.pending_since):

@@ -6,6 +6,7 @@ asyncio task is a strand with its own randomness and readings, so scheduling can
 """
 
 import asyncio
+import concurrent.futures
 import ctypes
 import datetime
 import functools
@@ -17,8 +18,8 @@ import sys
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextvars import Context, ContextVar, copy_context
 from itertools import count
 from typing import Any
@@ -141,6 +142,7 @@ def install() -> None:
     _patch_datetime(clocks["time"])
     _seed_generators_from_strand()
     _branch_at_concurrency()
+    concurrent.futures.as_completed = _as_completed  # type: ignore[assignment]
 
 
 def begin(seed: bytes, earlier: list[bytes], *, record: bool) -> None:
@@ -184,6 +186,20 @@ def _seed_generators_from_strand() -> None:
         seed(self, current_strand().draw(32) if a is None else a, version)
 
     random.Random.seed = seed_repeatably  # type: ignore[method-assign]
+
+
+def _as_completed(fs: Iterable[Future[Any]], timeout: float | None = None) -> Iterator[Future[Any]]:
+    """Threads finish in an order that no pace of replies can bring back, so it is recorded like a clock."""
+    futures = list(dict.fromkeys(fs))
+    positions = {future: position for position, future in enumerate(futures)}
+    place = (current_strand().branch().key[:8], "as_completed", 0)
+    for position in _readings.earlier.pop(place, ()):
+        del positions[futures[position]]
+        yield from as_completed([futures[position]])
+    for future in as_completed(positions, timeout):
+        if _readings.recording:
+            _readings.read(place, positions[future])
+        yield future
 
 
 def _in_new_strand(function: Callable[..., Any]) -> Callable[..., Any]:

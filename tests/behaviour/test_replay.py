@@ -84,6 +84,12 @@ def test_calls_finish_in_the_same_order(client, effects, finished):
     assert approve(client, paused).value == "paid [1, 2, 3]"
 
 
+def test_threads_that_finish_together_are_yielded_in_the_same_order(client, effects):
+    code = "jobs = [ThreadPoolExecutor(1).submit(tools.slow.run, n) for n in range(12)]\n"
+    paused = client.run(f"{PRELUDE}{code}tools.pay([job.result() for job in as_completed(jobs)])")
+    assert approve(client, paused).value == f"paid {paused.pending[0].arguments['to']}"
+
+
 def test_catching_up_is_not_charged_to_the_timeout(client, effects):
     result = client.run(f"{PRELUDE}for n in range(4): time.sleep(0.3); tools.pay(n)", timeout=1)
     for _ in range(4):
