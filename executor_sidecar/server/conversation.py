@@ -181,17 +181,18 @@ class Conversation:
             worker, workspace = self._session or self._new_worker(start, scope)
             limits = intake.agree_limits(executor.settings, start.limits)
             job = intake.receive_uploads(start, limits, self._events, workspace)
+            worker.listening = True
+            worker.send(job, wait=False)  # First, so that it works while we get ready to listen.
+            if start.session:
+                worker.signal(signal.SIGCONT)
             self._run = run = Run(executor, start, limits, worker, workspace)
             executor.monitor.add(run)
             scope.callback(executor.monitor.remove, run)
-            worker.listening = True
-            if start.session:
-                worker.signal(signal.SIGCONT)
             with self._closing:
                 if self._closed:
                     return
                 self._outbox.put((run, scope.pop_all()))
-        worker.send(job)
+        worker.send()
 
     def _new_worker(self, start: pb.Start, scope: ExitStack) -> tuple[Worker, Workspace]:
         if start.session:

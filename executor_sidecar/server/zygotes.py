@@ -134,14 +134,17 @@ class Worker:
         for pipe in (self.stdout, self.stderr):
             os.set_blocking(pipe, False)
 
-    def send(self, data: bytes) -> None:
-        """Write frames. What doesn't fit once the worker stops listening is kept for its next step."""
+    def send(self, data: bytes = b"", *, wait: bool = True) -> None:
+        """Write frames. What doesn't fit at once, or before the worker stops listening, is kept for the next time."""
         with self._sending:
-            self._unsent = memoryview(b"".join([self._unsent, data]) if self._unsent else data)
+            if data:
+                self._unsent = memoryview(b"".join([self._unsent, data]) if self._unsent else data)
             while self._unsent and self.listening:
                 try:
                     self._unsent = self._unsent[self.link.send(self._unsent, socket.MSG_DONTWAIT) :]
                 except BlockingIOError:
+                    if not wait:
+                        return
                     _poll(self.link, select.POLLOUT, 50)
                 except OSError:  # It has died, which the reading side reports.
                     self._unsent = memoryview(b"")

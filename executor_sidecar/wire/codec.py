@@ -62,6 +62,11 @@ def encode(value: object, limit: int, *, place: str = "value", lenient: bool = F
     return payload
 
 
+def decode_trusted(payload: bytes) -> Any:
+    """For a worker: the host has checked what it encoded."""
+    return _unpack(payload)
+
+
 def decode(payload: bytes, *, envelope: int = 0) -> Any:
     """Decode bytes from anywhere. Raises CodecError and nothing else."""
     try:

@@ -111,7 +111,7 @@ class Bridge:
 
     def result(self, call: Call) -> Any:
         self.wait(call)
-        succeeded, *body = codec.decode(call.reply or b"", envelope=1)
+        succeeded, *body = codec.decode_trusted(call.reply or b"")
         if succeeded:
             return body[0]
         raise _error_class(body[1])(body[0])
