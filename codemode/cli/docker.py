@@ -3,13 +3,19 @@
 import dataclasses
 import json
 import shutil
+import signal
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import click
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
+from codemode import gitignore
 from codemode.cli.options import config_option
+from codemode.cli.validate import warnings
 from codemode.config import ClientConfig
 from codemode.core.addresses import Address
 from codemode.deploy import assets, compose, engine, images
@@ -68,11 +74,16 @@ def start(config: Path | None, port: int | None, **options: Any) -> None:
     settings = _docker_settings(config, **options)
     client = ClientConfig.from_file(config, **({} if port is None else {"sidecar_port": port}))
     deployment = Deployment(engine.connect(), settings.name)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that this, too, puts everything back.
+    if (load := deployment.status().load) and load["running"]:
+        click.echo(f"If anything has changed, this waits for {load['running']} running scripts.", err=True)
     changed = deployment.start(settings, client)
     status = deployment.status()
     click.echo(f"{status.name} is {'' if changed else 'already '}{status.state} at {status.url}")
     if status.isolation and not status.isolation["landlock_abi"]:
         click.echo(f"Warning: {_isolation(status.isolation)}", err=True)
+    for warning in (*warnings(client), *_mismatches(settings, client, status)):
+        click.echo(f"Warning: {warning}", err=True)
     if status.url and not _leads_to(client.executor_url, status.url):
         click.echo(
             f"Note: clients here use {client.executor_url or 'the embedded executor'}. "
@@ -131,6 +142,8 @@ def env(config: Path | None, output: Path) -> None:
     if not settings.config_file.exists():
         raise click.ClickException(f"there is no {settings.config_file}; make it with `codemode init`")
     made_key = compose.write_env(output, settings, ClientConfig.from_file(config))
+    if made_key and output == Path(".env"):
+        gitignore.add_secrets()
     click.echo(f"Wrote Compose's variables{' and a new API key' if made_key else ''} to {output}.")
     if "pids" in settings.model_fields_set:
         click.echo(f"Note: Compose doesn't read docker.pids; set pids_limit: {settings.pids} in its file.", err=True)
@@ -164,8 +177,22 @@ def _docker_settings(config: Path | None, **options: Any) -> DockerSettings:
 
 def _deployment(config: Path | None, name: str | None) -> Deployment:
     # With a name, a broken codemode.yaml can't stand in the way of stopping a container.
-    name = name or _docker_settings(config).name
-    return Deployment(engine.connect(), name)
+    if name:
+        return Deployment(engine.connect(), name)
+    settings = _docker_settings(config)
+    deployment = Deployment(engine.connect(), settings.name)
+    if settings.config_file.exists():  # Every project has the same default name.
+        deployment.refuse_other_project(settings)
+    return deployment
+
+
+def _mismatches(settings: DockerSettings, client: ClientConfig, status: Status) -> Iterator[str]:
+    wanted = {canonicalize_name(Requirement(package).name) for package in images.packages(settings)}
+    lacking = sorted(wanted - status.packages.keys()) + ["Node.js"] * (settings.node and not status.javascript)
+    if lacking and status.healthy:
+        yield f"the image lacks {', '.join(lacking)}; run `codemode docker build`, and start again"
+    if settings.memory_bytes <= client.max_memory_bytes:
+        yield "docker.memory_bytes isn't above max_memory_bytes, so runs will be out of memory before their limit"
 
 
 def _show_progress(line: str) -> None:

@@ -11,13 +11,13 @@ from typing import Any
 import click
 from pydantic import TypeAdapter
 
-from codemode import certificates, envfile, private_files
+from codemode import certificates, envfile, gitignore, private_files
 from codemode.config import ClientConfig
 from codemode.deploy import assets
 from codemode.errors import ConfigError
 from executor_sidecar.wire.loading import DEFAULT_FILE, SettingsError
 
-_YAML, _ENV, _IGNORE, _ASSETS = Path(DEFAULT_FILE), Path(".env"), Path(".gitignore"), Path("docker")
+_YAML, _ENV, _IGNORE, _ASSETS = Path(DEFAULT_FILE), Path(".env"), gitignore.FILE, Path("docker")
 _KEYS = ("api_key", "executor_api_key")
 _TLS_FILES = {
     "tls_ca_file": "ca.crt",
@@ -80,7 +80,7 @@ def command(force: bool, no_tls: bool) -> None:
     variables = {_variable(name): value for name, value in wanted.items() if name not in present}
     stale = [_variable(name) for name in ("executor_url", "previous_api_key", *_TLS)] if force else []
 
-    files = _ignore_file()  # First, so that no secret is ever there for git to add.
+    files = gitignore.with_secrets()  # First, so that no secret is ever there for git to add.
     if not keeps_yaml:
         files[_YAML] = _yaml(tls)
     if variables:
@@ -141,23 +141,6 @@ def _lacks_certificates() -> bool:
 def _yaml(tls: bool) -> bytes:
     text = "".join(line for line in _TEMPLATE.splitlines(keepends=True) if tls or "{" not in line)
     return text.replace(": TLS\n", f": {str(tls).lower()}\n").format_map(_TLS).encode()
-
-
-def _ignore_file() -> dict[Path, bytes]:
-    try:
-        text = _IGNORE.read_bytes() if _IGNORE.exists() else b""
-    except OSError as error:
-        raise ConfigError(f"can't read {_IGNORE}: {error.strerror}") from None
-    last = {line.rstrip().lstrip(b"!/").rstrip(b"/"): line for line in text.splitlines()}
-    newline = b"\r\n" if b"\r\n" in text else b"\n"
-    missing = [entry for entry in (b".env", b".codemode/") if not _ignores(last.get(entry.rstrip(b"/"), b"!"), entry)]
-    gap = newline if text and not text.endswith(b"\n") else b""
-    return {_IGNORE: text + gap + newline.join(missing) + newline} if missing else {}
-
-
-def _ignores(line: bytes, entry: bytes) -> bool:
-    """Python's usual .gitignore may have `.env/`, which matches only a folder."""
-    return not line.startswith(b"!") and (entry.endswith(b"/") or not line.rstrip().endswith(b"/"))
 
 
 def _export_assets(force: bool) -> str:

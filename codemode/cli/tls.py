@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from codemode import certificates, private_files
+from codemode import certificates, gitignore, private_files
 from codemode.errors import ConfigError
 
 
@@ -38,6 +38,8 @@ def generate_certs(hosts: tuple[str, ...], directory: Path, days: int, force: bo
     """
     is_new = force or not any((directory / name).exists() for name in certificates.FILES)
     files = certificates.new_files(directory, hosts, days) if is_new else _renewed(directory, hosts, days)
+    if directory == certificates.DIRECTORY:
+        gitignore.add_secrets()
     with private_files.writing(files):
         server = certificates.load(directory / "server.crt")[0]
     click.echo(f"Wrote {', '.join(path.name for path in files)} in {directory}")

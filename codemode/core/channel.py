@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from urllib.parse import unquote
 
 import grpc
 
@@ -73,7 +74,7 @@ def explain(loss: StreamLostError, name: str, config: ClientConfig | None) -> Co
     if cause.endswith("backend unhealthy"):  # It answered the health check with NOT_SERVING.
         cause = "the executor is shutting down"
     remedy = ". Check executor_url, and that it runs: `codemode docker status`" if config else ""
-    return ExecutorConnectionError(f"can't reach {name}: {cause.rstrip('.')}{remedy}")
+    return ExecutorConnectionError(f"can't reach {name}: {unquote(cause).rstrip('.')}{remedy}")
 
 
 def _read(config: ClientConfig, setting: str) -> bytes | None:

@@ -48,7 +48,7 @@ class Deployment:
             fingerprint = hashlib.sha256(json.dumps(specs).encode() + archive).hexdigest()
             labels = {_NAME: self.name, _PROJECT: str(docker.config_file), _FINGERPRINT: fingerprint}
             present = self._present()
-            self._refuse_other_project(present, docker)
+            self.refuse_other_project(docker)
             for leftover in self._present(leftovers=True)[len(present) :]:
                 containers.remove(leftover)
             try:
@@ -71,7 +71,7 @@ class Deployment:
     def stop(self, timeout: int | None = None) -> bool:
         """Let running scripts finish, for `timeout` seconds at most. Returns False if nothing was running."""
         with attempting(f"stop {self.name}"):
-            running = _running(self._present())
+            running = _running(self._present(leftovers=True))
             _stop(running, timeout)
             return bool(running)
 
@@ -110,14 +110,16 @@ class Deployment:
         with ExitStack() as on_failure:
             if not old:
                 on_failure.callback(self._remove_volume)
-            on_failure.callback(_put_back, _running(old))
+            displaced: list[Container] = []
+            on_failure.callback(_put_back, displaced)
             self._client.volumes.create(self._volume, labels={_NAME: self.name})
             new = []
             for name, spec in zip(self._names, specs, strict=True):
                 new.append(containers.create(self._client, name + _NEXT, spec))
                 on_failure.callback(containers.remove, new[-1])
             new[0].put_archive(SETTINGS_DIRECTORY, archive)
-            _stop(_running(old))
+            displaced += _running(old)
+            _stop(displaced)
             _start(*new)
             on_failure.pop_all()
         for container in old:
@@ -136,12 +138,14 @@ class Deployment:
             raise DockerError(f"the container {name} wasn't made by `codemode docker start`; choose another --name")
         return found
 
-    def _refuse_other_project(self, present: list[Container], docker: DockerSettings) -> None:
-        for owner in {Path(container.labels[_PROJECT]) for container in present}:
+    def refuse_other_project(self, docker: DockerSettings) -> None:
+        with attempting(f"inspect {self.name}"):
+            owners = {Path(container.labels[_PROJECT]) for container in self._present()}
+        for owner in owners:
             if os.path.exists(owner) and owner.resolve().parent != docker.config_file.resolve().parent:
                 raise DockerError(
-                    f"{self.name} belongs to the project in {owner.parent}; choose another --name and --port, "
-                    "or remove it with `codemode docker remove`"
+                    f"{self.name} belongs to the project in {owner.parent}; choose another docker.name and port, "
+                    f"or remove it with `codemode docker remove --name {self.name}`"
                 )
 
     def _remove_volume(self) -> None:
@@ -174,6 +178,7 @@ def _stop(group: list[Container], timeout: int | None = None) -> None:
 
 def _put_back(group: list[Container]) -> None:
     with suppress(APIError, DockerError, OSError):  # The first failure is the one to report.
+        _stop(group)  # After an interrupt one may still be draining, and starting that would do nothing.
         for container in group:
             container.start()
         if group[1:]:

@@ -8,8 +8,10 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Any
 
 from docker.errors import APIError
+from docker.utils import tar
 from packaging.requirements import Requirement
 
 from codemode.core import libraries
@@ -94,7 +96,8 @@ class Builder:
 
     def _run(self, context: Path, dockerfile: str, tag: str, arguments: dict[str, str], *, cache: bool) -> None:
         events = self._client.api.build(
-            str(context),
+            fileobj=_without_secrets(context, dockerfile),
+            custom_context=True,
             dockerfile=dockerfile,
             tag=tag,
             buildargs=arguments,
@@ -121,6 +124,14 @@ class Builder:
                         recent.append(line.strip())
 
 
+def _without_secrets(context: Path, dockerfile: str) -> Any:
+    """A build's context. Where that is the project's folder, a `COPY .` mustn't put the keys in the image."""
+    ignore = context / ".dockerignore"
+    lines = ignore.read_text(encoding="utf-8-sig").splitlines() if ignore.exists() else []
+    excluded = [pattern for pattern in map(str.strip, lines) if pattern and not pattern.startswith("#")]
+    return tar(context, [*excluded, "**/.env", "**/.codemode"], (dockerfile, None))
+
+
 def _is_edited_copy(dockerfile: Path) -> bool:
     try:
         return f"LABEL {IMAGE_LABEL}=".encode() in dockerfile.read_bytes()
@@ -130,4 +141,6 @@ def _is_edited_copy(dockerfile: Path) -> bool:
 
 def _without_generated(directory: str, names: list[str]) -> list[str]:
     """What the installed release provides, and what no image needs."""
-    return [name for name in names if name in ("executor.tar", "wheels") or name.startswith(".")]
+    # Outside an exported folder, requirements.txt is the application's.
+    ours = ("executor.tar", "wheels") if "executor.tar" in names else ("requirements.txt", "wheels")
+    return [name for name in names if name in ours or name.startswith(".")]

@@ -1,7 +1,7 @@
 """What is really in force, read back from Docker and from the running executor."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from docker.models.containers import Container
@@ -25,6 +25,7 @@ class Status:
     python: str | None = None
     javascript: bool | None = None
     load: dict[str, int] | None = None
+    packages: dict[str, str] = field(default_factory=dict)
 
     @property
     def healthy(self) -> bool:
@@ -57,6 +58,7 @@ def read_status(name: str, executor: Container | None, relay: Container | None) 
         python=answer["python"],
         javascript=answer["javascript"],
         load=answer["load"],
+        packages=answer["packages"],
         **known,
     )
 

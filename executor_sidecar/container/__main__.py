@@ -51,6 +51,7 @@ def _status(server: Server) -> dict[str, object]:
         "api_key": bool(settings.api_key or settings.previous_api_key),
         "python": described.python_version,
         "javascript": described.javascript,
+        "packages": dict(described.packages),
         "load": {field.name: getattr(described.load, field.name) for field in pb.Load.DESCRIPTOR.fields},
     }
 

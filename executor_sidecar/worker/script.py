@@ -46,6 +46,7 @@ class Script:
 
     def compile_verbatim(self, source: str) -> types.CodeType:
         sys.argv = ["-c"]
+        vars(builtins).pop("tools", None)  # Left by the rehearsal.
         self.files.append("<string>")
         return compile(source, "<string>", "exec", dont_inherit=True)
 

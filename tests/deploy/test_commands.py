@@ -1,5 +1,6 @@
 """The `codemode docker` commands, as far as they go without a daemon."""
 
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ from click.testing import CliRunner
 
 from codemode import ClientConfig, envfile
 from codemode.cli import main
+from codemode.deploy import images
 from codemode.deploy.settings import DockerSettings
 
 
@@ -104,3 +106,19 @@ def test_assets_go_to_deploy_and_an_edit_is_reported():
     Path("deploy/kubernetes/deployment.yaml").write_text("mine")
     assert "Kept deploy/kubernetes/deployment.yaml" in docker("assets")
     assert "Kept" not in docker("assets", "--force")
+
+
+def test_a_users_build_context_leaves_the_secrets_out(tmp_path):
+    (tmp_path / ".codemode").mkdir()
+    for name in ("Dockerfile", "app.py", "notes.txt", ".env", ".codemode/ca.key"):
+        (tmp_path / name).touch()
+    (tmp_path / ".dockerignore").write_text("# mine\r\n*.txt\r\n!.env\r\n")
+    with images._without_secrets(tmp_path, "Dockerfile") as context, tarfile.open(fileobj=context) as archive:
+        assert archive.getnames() == [".dockerignore", "Dockerfile", "app.py"]
+
+
+@pytest.mark.parametrize("command", ["docker env", "tls generate-certs"])
+def test_a_command_that_makes_a_secret_has_git_ignore_it(tmp_path, command):
+    (tmp_path / "codemode.yaml").touch()
+    assert CliRunner().invoke(main, command).exit_code == 0
+    assert (tmp_path / ".gitignore").read_text().split() == [".env", ".codemode/"]

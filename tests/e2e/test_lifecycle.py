@@ -2,7 +2,10 @@
 
 import os
 import socket
+import subprocess
+import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -125,7 +128,30 @@ def test_a_failed_replacement_puts_the_old_executor_back(project, daemon):
 
 
 def test_another_project_does_not_take_over_the_name(project, new_project):
-    assert str(project.directory) in new_project().refusal("start", "--name", project.name)
+    other = new_project()
+    assert str(project.directory) in other.refusal("start", "--name", project.name)
+    assert str(project.directory) in other.refusal("remove", env={"CODEMODE_DOCKER_NAME": project.name})
+
+
+def test_start_says_what_the_image_lacks(project):
+    started = project.docker("start", env={"CODEMODE_DOCKER_PACKAGES": "pandas,humanize"})
+    assert "the image lacks humanize;" in started.stderr
+
+
+def test_an_interrupted_replacement_puts_the_old_executor_back(project, daemon, registry, bank):
+    before = daemon.containers.get(project.name)
+    with project.connect(registry) as client:
+        run = bank.begin(client)
+        command = [sys.executable, "-m", "codemode", "docker", "start"]
+        edited = os.environ | {"CODEMODE_CODE_TIMEOUT": "31"}
+        since = time.time()
+        with subprocess.Popen(command, cwd=project.directory, env=edited) as start:
+            wait_until(lambda: b'"draining"' in before.logs(since=since), 60)
+            start.terminate()
+            bank.release.set()
+        assert (start.returncode, run.result().value) == (1, [1, 2])
+    assert daemon.containers.get(project.name).id == before.id
+    assert project.status()["healthy"]
 
 
 def test_start_applies_an_edit_and_remove_leaves_nothing(project, daemon):
