@@ -11,4 +11,4 @@ def listed(names: Iterable[str], argument: str) -> list[str]:
     for name in found:
         if not isinstance(name, str):
             raise InputError(f"{argument} holds names, not {type(name).__name__} objects")
-    return found  # type: ignore[return-value]
+    return found

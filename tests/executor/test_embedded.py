@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support.processes import descendants, eventually, is_alive, sidecar_pid
+from support.processes import descendants, is_alive, sidecar_pid
+from support.waiting import wait_until
 
 from codemode import CodemodeError, SandboxUnavailableError
 
@@ -50,7 +51,7 @@ def test_it_recovers_when_a_part_dies(work_dir, connect, victim):
     for pid in {"sidecar": [sidecar_pid(client)], "zygote": [zygote], "spare workers": descendants(zygote)}[victim]:
         if is_alive(pid):
             os.kill(pid, signal.SIGKILL)
-        assert eventually(lambda pid=pid: not is_alive(pid))
+        wait_until(lambda pid=pid: not is_alive(pid))
     assert [client.run("2 + 2").value for _ in range(5)] == [4] * 5
     assert len(list(work_dir.iterdir())) == 1
 
@@ -66,7 +67,7 @@ Codemode().run("open('a', 'w'); print('running')\\nwhile True: pass", on_output=
         processes = descendants(host.pid)
         host.kill()
     assert len(processes) >= 3
-    assert eventually(lambda: not any(map(is_alive, processes)) and not list(work_dir.iterdir()))
+    wait_until(lambda: not any(map(is_alive, processes)) and not list(work_dir.iterdir()))
 
 
 def test_a_program_exits_quietly_without_closing_though_a_tool_hangs(work_dir):

@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support.processes import descendants, eventually, is_alive, memory, peak_memory, sidecar_pid
+from support.processes import descendants, is_alive, memory, peak_memory, sidecar_pid
 from support.server import Sidecar
+from support.waiting import wait_until
 
 from codemode import ExecutorOverloadedError, InputError
 from executor_sidecar.server.admission import default_capacity
@@ -89,7 +90,7 @@ here
     with client.session() as session:
         directory = Path(session.run("import os; os.getcwd()").value)
         assert not session.run(code).success
-    assert eventually(lambda: not directory.exists())
+    wait_until(lambda: not directory.exists())
 
 
 def test_the_lists_of_imports_and_calls(connect):
@@ -133,7 +134,7 @@ def occupy(registry):
 def test_a_full_executor_queues_to_a_bound_and_then_refuses(connect, occupy):
     client = connect(max_concurrent_runs=1, max_queued_runs=1, retry_enabled=False)
     runs = [occupy(client), occupy(client)]
-    assert eventually(lambda: (load(client).running, load(client).queued) == (1, 1))
+    wait_until(lambda: (load(client).running, load(client).queued) == (1, 1))
     with pytest.raises(ExecutorOverloadedError, match="max_queued_runs"):
         client.run("1")
     occupy.release.set()
@@ -145,7 +146,7 @@ def test_a_wait_in_the_queue_is_bounded_and_costs_no_session_its_state(connect, 
     session = client.session()
     session.run("kept = 1")
     run = occupy(client)
-    assert eventually(lambda: load(client).running)
+    wait_until(lambda: load(client).running)
     for runner in (client, session):
         with pytest.raises(ExecutorOverloadedError, match="queue_timeout"):
             runner.run("1")
@@ -181,14 +182,14 @@ def test_sessions_are_capped(connect):
     with pytest.raises(ExecutorOverloadedError, match="max_sessions"):
         second.run("1")
     del first
-    assert eventually(lambda: not load(client).sessions)
+    wait_until(lambda: not load(client).sessions)
     assert second.run("1").success
 
 
 def test_an_idle_session_expires_and_says_so(connect):
     session = connect(session_idle_timeout=0.1).session()
     worker = session.run("import os; os.getpid()").value
-    assert eventually(lambda: not is_alive(worker))
+    wait_until(lambda: not is_alive(worker))
     result = session.run("1")
     assert result.session_lost
     assert "session_idle_timeout" in result.text
@@ -205,7 +206,7 @@ def test_an_idle_session_uses_no_time(client):
 def test_workers_are_forked_ahead(connect):
     client = connect(warm_workers=5)
     zygote = client.run("import os; os.getppid()").value
-    assert eventually(lambda: len(descendants(zygote)) == 5)
+    wait_until(lambda: len(descendants(zygote)) == 5)
 
 
 @pytest.mark.parametrize(("memory", "capacity"), [(0, (1, 1)), (3 << 30, (2, 4)), (1 << 40, (64, 256))])

@@ -4,10 +4,6 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from support.waiting import wait_until
-
-eventually = wait_until
-
 
 def sidecar_pid(client):
     return client._connection._embedded._process.pid
