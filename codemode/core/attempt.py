@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import groupby
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
 from codemode.core.dispatch import Dispatcher, ProtocolError
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from codemode.core.run import Run
 
 _LIMITS = [field.name for field in pb.Limits.DESCRIPTOR.fields]
+_kind_of = methodcaller("WhichOneof", "kind")
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 
@@ -52,10 +55,14 @@ class Attempt:
         """Raises StreamLostError, or ProtocolError or CodecError for what a hostile script can cause."""
         try:
             while True:
-                for event in self._stream.receive().events:
-                    if (kind := event.WhichOneof("kind")) == "finished":
-                        return event.finished
-                    self._take(kind, event)
+                for kind, events in groupby(self._stream.receive().events, _kind_of):
+                    if kind == "finished":
+                        return next(events).finished
+                    if kind == "call":
+                        self._take_calls([event.call for event in events])
+                    else:
+                        for event in events:
+                            self._take(kind, event)
                 if self.dispatcher.replay.output_is_due and all(output.caught_up for output in self.outputs.values()):
                     self.dispatcher.replay.output_is_due = False
                 self.dispatcher.dispatch()
@@ -121,9 +128,13 @@ class Attempt:
                 yield pb.HostEvent(clock=pb.Piece(data=data, more=more))
         yield pb.HostEvent(go=pb.Signal())
 
+    def _take_calls(self, pieces: list[pb.Piece]) -> None:
+        payloads = [(piece.id, self._assemble("call", piece)) for piece in pieces]
+        self.dispatcher.submit([(wire_id, payload) for wire_id, payload in payloads if payload is not None])
+
     def _take(self, kind: str | None, event: pb.ExecutorEvent) -> None:
         match kind:
-            case "call" | "value" | "clock" | "image" | "file":
+            case "value" | "clock" | "image" | "file":
                 piece = getattr(event, kind)
                 if (payload := self._assemble(kind, piece)) is not None:
                     self._take_payload(kind, piece, payload)
@@ -166,8 +177,6 @@ class Attempt:
         if tally := self._artefacts.get(kind):
             tally[:] = tally[0] + 1, tally[1] + len(payload)
         match kind:
-            case "call":
-                self.dispatcher.submit(piece.id, payload)
             case "clock":
                 self.dispatcher.record_clock(payload)
             case "value" if not self._value:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 from contextvars import copy_context
 from dataclasses import dataclass
@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 _MAX_WAITING_BYTES = 256 << 20
 _FOLLOW_UP = 0.05
 _BATCHING = 2.0
+_KEEPING_UP = 0.0001
+_STANDBY = 0.002
 
 
 class ProtocolError(Exception):
@@ -57,7 +59,7 @@ class Dispatcher:
         self.replay = Replay(run.journal, stream.reply)
         self._replayed = set(run.journal.answered)
         self.max_value_bytes = run.config.max_value_bytes
-        self._occurrences: Counter[bytes] = Counter()
+        self._occurrences: dict[bytes, int] = {}
         self._calls_left = run.config.max_tool_calls
         self._by_wire_id: dict[int, Entry] = {}
         self._lock = threading.Lock()
@@ -68,6 +70,7 @@ class Dispatcher:
         self._runners = 0
         self._runner_starting = False
         self._closed = False
+        self._logs_calls = run.config.log_level == "DEBUG"
         self._context = copy_context()
         self._context.run(run_context.set, run.invoker.context)
         self._context.run(nesting_depth.set, run.invoker.depth + 1)
@@ -81,30 +84,35 @@ class Dispatcher:
     def busy(self) -> bool:
         return self._runners > 0
 
-    def submit(self, wire_id: int, payload: bytes) -> None:
-        self._calls_left -= 1
+    def submit(self, calls: list[tuple[int, bytes]]) -> None:
+        """Take calls that arrived together, each with its id on the wire."""
+        self._calls_left -= len(calls)
         if self._calls_left < 0:
             raise ProtocolError("more tool calls than max_tool_calls")
         if self._run.time_left() < 0:  # The script is over, and this is its backlog.
             return
         now = self.last_activity = time.monotonic()
         self._journal.elapsed = max(self._journal.elapsed, self._run.time_used())
-        digest = journals.digest(payload)
-        self._occurrences[digest] += 1
-        key = (digest, self._occurrences[digest])
-        name, args, kwargs = _decode_call(payload)
-
-        if entry := self._journal.entries.get(key):
-            self.replay.ask(entry, wire_id)
-            if entry.call.status == "pending" and entry.call.id in self._run.decisions:
-                self._hold(_Task(entry, wire_id, args, kwargs, len(payload), now))
-            elif entry.call.status == "pending":
-                self.pending_since = self.pending_since or now
-        else:
-            entry = Entry(key, ToolCall(journals.call_id(self._run.request.seed, key), name, kwargs))
-            may_run = not self.pending_since or self._follows_a_reply(now)
-            self._hold(_Task(entry, wire_id, args, kwargs, len(payload), now, may_run))
-        self._by_wire_id[wire_id] = entry
+        may_run = not self.pending_since or self._follows_a_reply(now)
+        seed, size = self._run.request.seed, 0
+        for wire_id, payload in calls:
+            name, args, kwargs = _decode_call(payload)
+            digest = journals.digest(payload)
+            occurrence = self._occurrences[digest] = self._occurrences.get(digest, 0) + 1
+            journaled = self._journal.entries.get(key := (digest, occurrence))
+            entry = self._by_wire_id[wire_id] = journaled or Entry(
+                key, ToolCall(journals.call_id(seed, key), name, kwargs)
+            )
+            if journaled:
+                self.replay.ask(entry, wire_id)
+                if entry.call.status != "pending":
+                    continue
+                if entry.call.id not in self._run.decisions:
+                    self.pending_since = self.pending_since or now
+                    continue
+            self.held.append(_Task(entry, wire_id, args, kwargs, len(payload), now, may_run))
+            size += len(payload)
+        self._make_room(size)
 
     def dispatch(self) -> None:
         """Start the calls submitted so far, unless the replay hasn't yet caught up with the journal."""
@@ -150,10 +158,9 @@ class Dispatcher:
         with self._lock:
             return self._changed.wait_for(lambda: not self._runners, seconds)
 
-    def _hold(self, task: _Task) -> None:
-        self.held.append(task)
+    def _make_room(self, size: int) -> None:
         with self._lock:
-            self._waiting_bytes += task.size
+            self._waiting_bytes += size
         if self._waiting_bytes > _MAX_WAITING_BYTES:  # Read no more until the tools catch up.
             self.dispatch()
             with self._lock:
@@ -171,6 +178,10 @@ class Dispatcher:
 
     def _work(self) -> None:
         first = True
+        serve = self._serve_traced if telemetry.in_use() else self._serve
+        # Tools that don't wait gain nothing from another thread.
+        while self._runners > 1 and self._queue and time.monotonic() - self._last_reply < _KEEPING_UP:
+            time.sleep(_STANDBY)
         while True:
             self._stream.wait_for_room()
             with self._lock:
@@ -190,30 +201,35 @@ class Dispatcher:
                 task.entry.began = True
                 task.entry.call.status = "unknown"
                 self._run.dispatched = True
-                self._add_runner()
-            self._context.copy().run(self._serve, task)
+                if not self._runner_starting:
+                    self._add_runner()
+            self._context.copy().run(serve, task)
         if idle and self.pending_since and not self._closed:
             self.on_idle()
+
+    def _serve_traced(self, task: _Task) -> None:
+        with telemetry.traced_call(task.entry.call, self._run.invoker.view):
+            self._serve(task)
 
     def _serve(self, task: _Task) -> None:
         entry, call = task.entry, task.entry.call
         active_call.set(call)
-        with telemetry.traced_call(call, self._run.invoker.view):
-            status: CallStatus = "ok"
-            try:
-                reply = self._outcome(task)
-            except CallError as error:
-                status, reply, call.error = "denied" if type(error) is DeniedError else "error", error.reply, str(error)
-            if reply is None:
-                return
-            with self._lock:
-                now = self.last_activity = time.monotonic()
-                call.status, entry.began = status, True
-                entry.latency, entry.gap, self._last_reply = now - task.asked, now - self._last_reply, now
-                self._journal.record(entry, task.size, reply)
-                if not self._closed:
-                    self._stream.reply(task.wire_id, reply)
-        self._run.log("tool_called", logging.DEBUG, tool=call.name[:200], call_id=call.id, status=status)
+        status: CallStatus = "ok"
+        try:
+            reply = self._outcome(task)
+        except CallError as error:
+            status, reply, call.error = "denied" if type(error) is DeniedError else "error", error.reply, str(error)
+        if reply is None:
+            return
+        with self._lock:
+            now = self.last_activity = time.monotonic()
+            call.status, entry.began = status, True
+            entry.latency, entry.gap, self._last_reply = now - task.asked, now - self._last_reply, now
+            self._journal.record(entry, task.size, reply)
+            if not self._closed:
+                self._stream.reply(task.wire_id, reply)
+        if self._logs_calls:
+            self._run.log("tool_called", logging.DEBUG, tool=call.name[:200], call_id=call.id, status=status)
 
     def _outcome(self, task: _Task) -> bytes | None:
         """The reply; None if the call is to wait until the run is resumed."""
@@ -268,7 +284,7 @@ class Dispatcher:
 
 
 def _decode_call(payload: bytes) -> tuple[str, list[Any], dict[str, Any]]:
-    match codec.decode(payload, envelope=2):
-        case [str(name), list(args), dict(kwargs)] if all(type(key) is str for key in kwargs):
-            return name, args, kwargs
+    call = codec.decode(payload, envelope=2)
+    if type(call) is list and [*map(type, call)] == [str, list, dict] and {*map(type, call[2])} <= {str}:
+        return call[0], call[1], call[2]
     raise ProtocolError("a malformed tool call")

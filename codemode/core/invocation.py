@@ -29,6 +29,7 @@ Approver = Callable[[ToolCall], Any]
 
 nesting_depth: ContextVar[int] = ContextVar("codemode.depth", default=0)
 _SCALARS = frozenset({bool, int, float, str})
+_PLAIN = _SCALARS | {type(None), dict, list}
 _MAX_MESSAGE = 4000
 
 
@@ -101,6 +102,8 @@ class Invoker:
 
     def settle(self, value: Any) -> Any:
         """Await what an async function returned."""
+        if type(value) in _PLAIN:
+            return value
         if inspect.isasyncgen(value):
             value = _collect(value)
         while inspect.isawaitable(value):

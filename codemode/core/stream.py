@@ -103,7 +103,7 @@ class Stream:
             yield event.ByteSize()
 
     def _add_reply(self, call_id: int, payload: bytes) -> Iterator[int]:
-        for data, more in pieces(payload):
+        for data, more in pieces(payload) if len(payload) > PIECE_BYTES else [(payload, False)]:
             piece = self._batch.events.add().reply
             piece.id, piece.data, piece.more = call_id, data, more
             yield len(data)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import Callable, Container, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -24,16 +24,15 @@ _GAUGES = {
     "max_running": "Slots for runs",
 }
 _BUCKETS = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 600)
-_NOTHING = nullcontext()
 _connections: weakref.WeakSet[Connection] = weakref.WeakSet()
 
 
-def _in_use() -> bool:
+def in_use() -> bool:
     return "opentelemetry.trace" in sys.modules or "opentelemetry.metrics" in sys.modules
 
 
 def traced_run(connection: Connection, correlation_id: str, run: Callable[[], ExecutionResult]) -> ExecutionResult:
-    if not _in_use():
+    if not in_use():
         return run()
     _connections.add(connection)
     instruments = _instruments()
@@ -49,15 +48,9 @@ def traced_run(connection: Connection, correlation_id: str, run: Callable[[], Ex
             instruments.conclude(span, status)
 
 
-def traced_call(call: ToolCall, tools: Container[str]) -> AbstractContextManager[None]:
-    if not _in_use():
-        return _NOTHING
-    # A script could make up names without end.
-    return _call_span(call, call.name if call.name in tools or call.name in META_TOOLS else "unknown")
-
-
 @contextmanager
-def _call_span(call: ToolCall, name: str) -> Iterator[None]:
+def traced_call(call: ToolCall, tools: Container[str]) -> Iterator[None]:
+    name = call.name if call.name in tools or call.name in META_TOOLS else "unknown"  # Scripts can make up any number.
     instruments = _instruments()
     tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name, "gen_ai.tool.call.id": call.id}
     with instruments.span(f"execute_tool {name}", tool) as span:

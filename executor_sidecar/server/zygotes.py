@@ -47,6 +47,8 @@ class Zygote:
         for ours in (self._orders, self._spares):
             ours.settimeout(_PATIENCE_SECONDS)
         self._asking = threading.Lock()
+        self._fetching = threading.Lock()
+        self._at_hand: list[Worker] = []
         self.spare_count = 0
         self.directory = ""
         # Where this interpreter itself is found; none of the rest is the workers' business.
@@ -73,11 +75,23 @@ class Zygote:
         """The socket of spares is the pool: this blocks only if it is empty."""
         if self._process.poll() is not None:  # Its spares are dying with it.
             raise ZygoteLostError
-        while (worker := self._receive_worker(self._spares, spare=True)).has_hung_up():
+        while (worker := self._next_spare()).has_hung_up():
             if worker.wait_for_exit(1) == 1:  # It failed to confine itself, and the next one would too.
                 return worker
             worker.close()
         return worker
+
+    def fetch_spare(self) -> None:
+        """Have a spare at hand, if one is ready. Between runs nobody waits for this."""
+        if not self._at_hand and self._fetching.acquire(blocking=False):
+            with suppress(ZygoteLostError, ValueError):  # ValueError: the socket has been closed.
+                if _poll(self._spares, select.POLLIN, 0):
+                    self._at_hand.append(self._receive_worker(self._spares, spare=True))
+            self._fetching.release()
+
+    def _next_spare(self) -> "Worker":
+        with self._fetching:
+            return self._at_hand.pop() if self._at_hand else self._receive_worker(self._spares, spare=True)
 
     def fork_special(self, order: Special) -> "Worker":
         with self._asking:
@@ -100,6 +114,8 @@ class Zygote:
         self._orders.close()
         self._spares.close()
         self._process.wait()
+        for worker in self._at_hand:
+            worker.close()
 
     def _send(self, message: Plan | Order) -> None:
         with suppress(OSError):  # Whoever waits for an answer learns that the zygote is gone.
@@ -192,6 +208,7 @@ class Worker:
             os.close(self.stderr)
         self._zygote.order(Retire(self.pid, (self.work, self.home)))
         self.replace()
+        self._zygote.fetch_spare()
 
 
 def _poll(link: socket.socket, events: int, milliseconds: int) -> bool:
