@@ -42,6 +42,12 @@ _ZYGOTES: list[tuple[set[str], Preload]] = [
 ]
 _HEAVY_IMPORT = re.compile(r"(?:import|from|,)[ \t]*(numpy|pandas|matplotlib|scipy|seaborn|sklearn)\b")
 _HEAVY_SPARES = 2
+# What most scripts for these zygotes do in some form. It prints nothing and leaves no state.
+_DATA_REHEARSAL = """
+import pandas as pd
+frame = pd.DataFrame({"key": ["a", "b"], "count": [1, 2], "share": [0.5, 1.5]})
+len(frame[frame.share > 0].groupby("key")["count"].sum().sort_values().to_dict())
+"""
 
 
 class CannotConfineError(Exception):
@@ -105,6 +111,8 @@ class Pool:
     def _begin(self, zygote: Zygote, preload: Preload) -> Zygote:
         directory = os.path.join(self.plan.directory, os.urandom(4).hex())
         plan = structs.replace(self.plan, directory=directory, preload=preload)
+        if preload:
+            plan.rehearsal = _DATA_REHEARSAL
         zygote.begin(plan, _HEAVY_SPARES if preload else self._lean_spares)
         return zygote
 

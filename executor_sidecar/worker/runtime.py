@@ -1,6 +1,7 @@
 """A worker's life after confinement: take a job, run it, report."""
 
 import atexit
+import gc
 import mmap
 import os
 import signal
@@ -46,31 +47,34 @@ class Runtime:
 
     def rehearse(self) -> None:
         """Go through a run of fixed code, so that a real one doesn't wait for its pages to be copied."""
-        job = _decode_job(msgpack.encode(Job(self._plan.rehearsal, session=True)))
-        repeatable.begin(job.seed, [], record=False)
-        self._run(job, [])
+        with self._link.looped_back():
+            self._link.send([(Kind.JOB, 0, msgpack.encode(Job(self._plan.rehearsal, session=True)))])
+            self._serve_job(Special(), first=True)
+        gc.collect()
         self._script = Script(self._plan, self._bridge)
 
     def serve(self, extra: Special) -> NoReturn:
         if not self._link.has_data():
             self.rehearse()
-        seeded = False
+        self._serve_job(extra, first=True)
         while True:
-            *uploads, (_, _, encoded_job) = self._bridge.next_job()
-            job = _decode_job(encoded_job)
-            os.environ.update(job.env)
-            if "TZ" in job.env:
-                time.tzset()
-            if job.language == "JAVASCRIPT":
-                javascript.run(extra.node, job.code, self._plan.max_memory_bytes)
-            if not seeded:
-                readings = [payload for kind, _, payload in uploads if kind == Kind.CLOCK]
-                repeatable.begin(job.seed, readings, record=not job.session and job.language == "PYTHON")
-                seeded = True
-            self._bridge.open(job)
-            report = self._run(job, uploads)
-            self._bridge.close(interrupted=self._outcome.status == "TIMEOUT")
-            self._link.send([*report, (Kind.OUTCOME, 0, msgpack.encode(self._outcome))])
+            self._serve_job(extra, first=False)
+
+    def _serve_job(self, extra: Special, *, first: bool) -> None:
+        *uploads, (_, _, encoded_job) = self._bridge.next_job()
+        job = _decode_job(encoded_job)
+        os.environ.update(job.env)
+        if "TZ" in job.env:
+            time.tzset()
+        if job.language == "JAVASCRIPT":
+            javascript.run(extra.node, job.code, self._plan.max_memory_bytes)
+        if first:
+            readings = [payload for kind, _, payload in uploads if kind == Kind.CLOCK]
+            repeatable.begin(job.seed, readings, record=not job.session and job.language == "PYTHON")
+        self._bridge.open(job)
+        report = self._run(job, uploads)
+        self._bridge.close(interrupted=self._outcome.status == "TIMEOUT")
+        self._link.send([*report, (Kind.OUTCOME, 0, msgpack.encode(self._outcome))])
 
     def _run(self, job: Job, uploads: list[Message]) -> Report:
         script = self._script

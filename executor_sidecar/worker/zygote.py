@@ -30,9 +30,10 @@ def main() -> None:
         return
     plan = msgpack.decode(message, type=Plan)
     environment.prepare_zygote(plan)
-    zygote = Zygote(plan)
     gc.collect()
     gc.freeze()  # A collection in a worker would otherwise copy every page.
+    zygote = Zygote(plan)
+    gc.freeze()
     try:
         with suppress(ConnectionError):
             zygote.serve(orders, spares)
