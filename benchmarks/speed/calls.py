@@ -4,6 +4,7 @@ import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import floor
 import peers
 from msgspec import msgpack
 from timing import judge, latency, ratio, show
@@ -22,15 +23,16 @@ def registry_of(**tools: object) -> ComponentRegistry:
 
 
 def calls() -> None:
-    with Codemode(registry_of(add=peers.add)) as client, peers.monty() as monty:
+    with Codemode(registry_of(add=peers.add)) as client, peers.monty() as monty, floor.grpc_echo() as echo:
         contenders = {
             "Codemode, 1,000 in sequence": lambda: client.run(SEQUENTIAL.format(count=1000, add="tools.add")).value,
             "Monty, 1,000 in sequence": lambda: monty(SEQUENTIAL.format(count=1000, add="add")),
             "Codemode, 10,000 through map": lambda: client.run(MAPPED.format(count=10_000)).value // 10,
             "smolagents, in the host's own process": lambda: peers.smolagents(SEQUENTIAL.format(count=1000, add="add")),
+            floor.NAME: lambda: sum(echo(1) for _ in range(1000)),
         }
         figures = latency(contenders, 1000, rounds=12, per=1000)
-    sequence, theirs, mapped, _ = contenders
+    sequence, theirs, mapped, *_ = contenders
     figures[mapped].samples[:] = [sample / 10 for sample in figures[mapped].samples]
     show("A tool call", figures)
     judge("in sequence, times Monty", ratio(figures, sequence, theirs), at_most=3)
@@ -47,15 +49,15 @@ def fan_out() -> None:
 
 def values() -> None:
     rows = [{"id": n, "name": f"row {n}", "score": n / 7, "active": n % 2 == 0} for n in range(100_000)]
-    floor = "Encoding, a socket and decoding"
+    least = "Encoding, a socket and decoding"
     for title, value in (("A 50 MB bytes value", bytes(range(250)) * 200_000), ("100,000 row dicts", rows)):
         with Codemode(registry_of(get=lambda value=value: value)) as client:
             contenders = {
                 "Codemode, from a tool to a script": lambda: client.run("len(tools.get())").value,
-                floor: lambda value=value: len(_over_a_socket(value)),
+                least: lambda value=value: len(_over_a_socket(value)),
             }
             show(title, figures := latency(contenders, len(value), rounds=10))
-            judge("times that floor", ratio(figures, next(iter(contenders)), floor), at_most=3)
+            judge("times that floor", ratio(figures, next(iter(contenders)), least), at_most=3)
 
 
 def _over_a_socket(value: object) -> object:

@@ -5,6 +5,7 @@ import re
 import time
 from pathlib import Path
 
+import floor
 import peers
 from timing import Figure, judge, latency, ratio, show, throughput
 
@@ -35,6 +36,7 @@ def trivial() -> None:
         peers.monty(max_checkouts_per_worker=1) as fresh,
         peers.monty(max_checkouts_per_worker=1, pre_warm=1) as prewarmed,
         peers.monty() as reused,
+        floor.grpc_echo() as echo,
     ):
         pooled = {
             OURS: lambda: client.run("2 + 2").value,
@@ -45,6 +47,7 @@ def trivial() -> None:
         others = {
             "smolagents, in the host's own process": lambda: peers.smolagents("2 + 2"),
             PROCESS: lambda: peers.in_new_process("2 + 2"),
+            floor.NAME: lambda: echo(4),
         }
         show("2 + 2, 20 ms between runs", paced := latency(pooled | others, 4, rounds=20, turn=10, pause=PAUSE))
         judge("times Monty with a new process", ratio(paced, OURS, FRESH_MONTY), at_most=1.5)

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import logging
 import mmap
 import os
 import signal
@@ -50,6 +51,7 @@ class Runtime:
         with self._link.looped_back():
             self._link.send([(Kind.JOB, 0, msgpack.encode(Job(self._plan.rehearsal, session=True)))])
             self._serve_job(Special(), first=True)
+        logging.shutdown()  # Every run ends with these two. Nothing has a handler yet.
         gc.collect()
         self._script = Script(self._plan, self._bridge)
 
