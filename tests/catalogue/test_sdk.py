@@ -1,7 +1,6 @@
 import asyncio
 import json
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +14,7 @@ from openai.types.chat import ChatCompletionToolMessageParam as ToolMessage
 from openai.types.responses import FunctionToolParam, ResponseFunctionToolCall
 from openai.types.responses.response_input_param import FunctionCallOutput
 from pydantic import TypeAdapter
+from support.docs import blocks
 from support.scripted_model import ScriptedModel, last_text, tool_call
 
 from codemode import InputError, current_context
@@ -136,11 +136,6 @@ def test_the_example_finishes_its_task():
     assert "def in_stock(part: str) -> int" in model.requests[0]["tools"][0]["function"]["description"]
 
 
-def loop_in_the_docs(place):
-    page = (Path(__file__).parents[2] / "docs" / "sdk.md").read_text()
-    return re.findall("```py\n(.*?)```", page, re.DOTALL)[place]
-
-
 def test_the_documented_responses_loop_works(client):
     outputs, requests = [[responses_call("6 * 7").model_dump()], []], []
 
@@ -150,7 +145,7 @@ def test_the_documented_responses_loop_works(client):
 
     transport = httpx.Client(transport=httpx.MockTransport(respond), trust_env=False)
     openai = OpenAI(api_key="unused", base_url="http://127.0.0.1/v1", http_client=transport)
-    exec(loop_in_the_docs(0), {"openai": openai, "tool": SdkTool(client), "model": "m", "task": "t"})
+    exec(blocks("sdk.md", "py")[0], {"openai": openai, "tool": SdkTool(client), "model": "m", "task": "t"})
     assert requests[1]["input"][-1] == {"type": "function_call_output", "call_id": "c1", "output": "42"}
 
 
@@ -158,7 +153,7 @@ def test_the_documented_anthropic_loop_works(client):
     contents = [[SimpleNamespace(**tool_use("6 * 7"))], [SimpleNamespace(type="text")]]
     messages = SimpleNamespace(create=lambda **request: SimpleNamespace(content=contents.pop(0)))
     names = {"anthropic": SimpleNamespace(messages=messages), "tool": SdkTool(client), "model": "m", "task": "t"}
-    exec(loop_in_the_docs(1), names)
+    exec(blocks("sdk.md", "py")[1], names)
     assert names["messages"][-1]["content"][0]["content"] == "42"
 
 

@@ -4,18 +4,11 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from support.docs import PAGES, ROOT, blocks
 from support.frameworks import OFFLINE
 from support.scripted_model import ScriptedModel
-
-ROOT = Path(__file__).parents[2]
-PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-
-
-def snippets(page):
-    return re.findall(r"^```python\n(.*?)^```$", PAGES[page].read_text(), re.MULTILINE | re.DOTALL)
 
 
 def output_of(program, **environment):
@@ -26,9 +19,9 @@ def output_of(program, **environment):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)])
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_a_pages_snippets_run_in_order(page, tmp_path):
-    (tmp_path / "page.py").write_text("\n".join(snippets(page)))
+    (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")))
     with ScriptedModel(default="```python\nprint(42)\n```") as model:
         output_of("page.py", OPENAI_BASE_URL=model.base_url, OPENAI_API_KEY="unused", XDG_DATA_HOME=tmp_path, **OFFLINE)
 

@@ -5,9 +5,11 @@ import json
 import os
 import subprocess
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+from support.docs import ROOT, blocks
 from support.mcp_client import call, over_stdio
 
 CONFIG = """
@@ -58,7 +60,13 @@ def test_the_official_client_runs_one_script_over_both_servers():
 
 
 def test_the_example_runs():
-    example = Path(__file__).parents[2] / "examples/mcp_servers.py"
+    example = ROOT / "examples/mcp_servers.py"
     printed = subprocess.run([sys.executable, example], stdout=subprocess.PIPE, text=True, check=True).stdout
     answer = json.loads(printed.splitlines()[-1])
     assert answer["branch"] == "trunk" and answer["day in Tokyo"].endswith("day")
+
+
+def test_the_snippet_in_the_docs_runs():
+    (snippet,) = blocks("mcp.md", "py")
+    printed = subprocess.check_output([sys.executable, "-c", snippet], text=True)
+    assert datetime.fromisoformat(printed.strip()).tzinfo == UTC
