@@ -122,6 +122,12 @@ def test_a_call_that_the_server_died_in_is_not_repeated(add, client):
     assert ledger() == ["started", "crash", "started", "pid"]
 
 
+def test_the_call_right_after_a_death_reaches_a_new_server(add, client):
+    add()
+    code = "try:\n    tools['plain.crash']()\nexcept ToolError:\n    result = tools['plain.pid']()['pid'] > 0"
+    assert [client.run(code).text for _ in range(3)] == ["true"] * 3
+
+
 def test_a_server_that_died_while_idle_is_started_once_and_costs_no_call(add, client):
     server = add()
     os.kill(pid(client), signal.SIGKILL)

@@ -33,6 +33,7 @@ class Link:
         self._ready: asyncio.Future[ClientSession] = asyncio.get_running_loop().create_future()
         self._ended = asyncio.Event()
         self._expired = False
+        self._hung_up = False
         self._cause = ""
         self._gone = "the process exited; see its stderr" if definition.command else "the connection was lost"
         self._requests: set[asyncio.Future[Any]] = set()
@@ -41,7 +42,7 @@ class Link:
 
     @property
     def usable(self) -> bool:
-        return not (self._ended.is_set() or self._expired)
+        return not (self._ended.is_set() or self._expired or self._hung_up)
 
     async def list_tools(self) -> list[dict[str, Any]]:
         async def every_page() -> list[dict[str, Any]]:
@@ -135,6 +136,7 @@ class Link:
         with relay, suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
             async for message in incoming:
                 await relay.send(message)
+        self._hung_up = True
         await asyncio.sleep(0.01)  # Lets a last answer arrive, and a failing transport give its own reason.
         self._end(self._gone)
 
