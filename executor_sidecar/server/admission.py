@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _OWN_MEMORY = 512 << 20  # The sidecar and its zygotes.
 _MAX_DEPTH = 8
+_QUIET_SECONDS = 0.005
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -32,7 +33,13 @@ class Admission:
         self._lock = threading.Lock()
         self._queue: deque[tuple[int, threading.Event]] = deque()  # With the limit that each waits under.
         self._running = self._sessions = 0
+        self._last_left = 0.0
         self.draining = False
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether runs come singly, with pauses between them."""
+        return not self._running and time.monotonic() - self._last_left > _QUIET_SECONDS
 
     def enter(self, depth: int, abandoned: Callable[[], bool]) -> None:
         """Take a slot, first come first served. Each depth has more, since the runs above it may hold all theirs."""
@@ -55,6 +62,7 @@ class Admission:
                 raise _full(f"no slot came free in {self._settings.queue_timeout:g} s (queue_timeout)")
 
     def leave(self) -> None:
+        self._last_left = time.monotonic()
         with self._lock:
             for limit, turn in self._queue:
                 if self._running <= limit:

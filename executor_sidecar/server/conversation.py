@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from executor_sidecar.server.executor import Executor
 
 _IDLE_STREAM_SECONDS = 60
+_HEAD_START_SECONDS = 0.001
 # Refusing a stream would end its session, so these only reject the step.
 _STEP_REFUSALS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.RESOURCE_EXHAUSTED)
 
@@ -175,6 +176,7 @@ class Conversation:
 
     def _admit(self, start: pb.Start) -> None:
         executor = self._executor
+        unhurried = executor.admission.is_quiet and not start.session
         with ExitStack() as scope:
             executor.admission.enter(start.depth, abandoned=lambda: self._closed)
             scope.callback(executor.admission.leave)
@@ -188,6 +190,8 @@ class Conversation:
             self._run = run = Run(executor, start, limits, worker, workspace)
             executor.monitor.add(run)
             scope.callback(executor.monitor.remove, run)
+            if unhurried:  # Killing and forking take a core each. Let the host read its result first.
+                scope.callback(time.sleep, _HEAD_START_SECONDS)
             with self._closing:
                 if self._closed:
                     return
