@@ -36,7 +36,7 @@ conformance: .venv/.dev
 	$(BIN)/python benchmarks/conformance.py $(DATA)
 
 bench: .venv-bench/.ready
-	.venv-bench/bin/python benchmarks/speed $(ONLY)
+	PATH=$$PATH:$(CURDIR)/.venv-uv/bin .venv-bench/bin/python benchmarks/speed $(ONLY)
 
 soak: .venv/.core
 	$(BIN)/python benchmarks/soak.py

@@ -29,7 +29,7 @@ def calls() -> None:
             "Monty, 1,000 in sequence": lambda: monty(SEQUENTIAL.format(count=1000, add="add")),
             "Codemode, 10,000 through map": lambda: client.run(MAPPED.format(count=10_000)).value // 10,
             "smolagents, in the host's own process": lambda: peers.smolagents(SEQUENTIAL.format(count=1000, add="add")),
-            floor.NAME: lambda: sum(echo(1) for _ in range(1000)),
+            floor.ECHO: lambda: sum(echo(1) for _ in range(1000)),
         }
         figures = latency(contenders, 1000, rounds=12, per=1000)
     sequence, theirs, mapped, *_ = contenders

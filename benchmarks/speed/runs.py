@@ -37,17 +37,19 @@ def trivial() -> None:
         peers.monty(max_checkouts_per_worker=1, pre_warm=1) as prewarmed,
         peers.monty() as reused,
         floor.grpc_echo() as echo,
+        floor.forks(8) as forked,
     ):
         pooled = {
             OURS: lambda: client.run("2 + 2").value,
             FRESH_MONTY: lambda: fresh("2 + 2"),
             "Monty, a new process each run, pre_warm=1": lambda: prewarmed("2 + 2"),
             "Monty's default, which reuses processes": lambda: reused("2 + 2"),
+            floor.FORK: lambda: forked("2 + 2"),
         }
         others = {
             "smolagents, in the host's own process": lambda: peers.smolagents("2 + 2"),
             PROCESS: lambda: peers.in_new_process("2 + 2"),
-            floor.NAME: lambda: echo(4),
+            floor.ECHO: lambda: echo(4),
         }
         show("2 + 2, 20 ms between runs", paced := latency(pooled | others, 4, rounds=20, turn=10, pause=PAUSE))
         judge("times Monty with a new process", ratio(paced, OURS, FRESH_MONTY), at_most=1.5)
