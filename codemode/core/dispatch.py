@@ -32,8 +32,9 @@ if TYPE_CHECKING:
 _MAX_WAITING_BYTES = 256 << 20
 _FOLLOW_UP = 0.05
 _BATCHING = 2.0
-_KEEPING_UP = 0.0001
-_STANDBY = 0.002
+_QUICK_SECONDS = 0.0001  # A call that takes longer is presumed to wait for something.
+_STREAK = 8
+_STANDBY_SECONDS = 0.002
 
 
 class ProtocolError(Exception):
@@ -49,6 +50,7 @@ class _Task:
     size: int
     asked: float
     may_run: bool = True
+    duration: float = 0
 
 
 class Dispatcher:
@@ -69,6 +71,7 @@ class Dispatcher:
         self._waiting_bytes = 0
         self._runners = 0
         self._runner_starting = False
+        self._streak_thread, self._streak_seen = 0, 0.0
         self._closed = False
         self._logs_calls = run.config.log_level == "DEBUG"
         self._context = copy_context()
@@ -177,18 +180,20 @@ class Dispatcher:
             threads.spawn(self._work)
 
     def _work(self) -> None:
-        first = True
+        task, streak = None, 0
         serve = self._serve_traced if telemetry.in_use() else self._serve
         # Tools that don't wait gain nothing from another thread.
-        while self._runners > 1 and self._queue and time.monotonic() - self._last_reply < _KEEPING_UP:
-            time.sleep(_STANDBY)
+        while self._runners > 1 and self._queue and time.monotonic() - self._streak_seen < _STANDBY_SECONDS:
+            time.sleep(_STANDBY_SECONDS)
         while True:
             self._stream.wait_for_room()
             with self._lock:
-                if first:
-                    first = self._runner_starting = False
-                if not self._queue or self._run.time_left() < 0:
+                if task is None:
+                    self._runner_starting = False
+                if not self._queue or self._run.time_left() < 0 or (streak > _STREAK and self._yields_to_another()):
                     self._runners -= 1
+                    if self._run.time_left() >= 0:
+                        self._add_runner()
                     idle = not self._runners
                     self._changed.notify_all()
                     break
@@ -204,8 +209,17 @@ class Dispatcher:
                 if not self._runner_starting:
                     self._add_runner()
             self._context.copy().run(serve, task)
+            streak = streak + 1 if task.duration < _QUICK_SECONDS else 0
         if idle and self.pending_since and not self._closed:
             self.on_idle()
+
+    def _yields_to_another(self) -> bool:
+        """For a thread on a streak of quick calls. Two of those would only fight over the interpreter."""
+        now = time.monotonic()
+        if self._streak_thread != threading.get_ident() and now - self._streak_seen < _STANDBY_SECONDS:
+            return True
+        self._streak_thread, self._streak_seen = threading.get_ident(), now
+        return False
 
     def _serve_traced(self, task: _Task) -> None:
         with telemetry.traced_call(task.entry.call, self._run.invoker.view):
@@ -215,10 +229,12 @@ class Dispatcher:
         entry, call = task.entry, task.entry.call
         active_call.set(call)
         status: CallStatus = "ok"
+        began = time.monotonic()
         try:
             reply = self._outcome(task)
         except CallError as error:
             status, reply, call.error = "denied" if type(error) is DeniedError else "error", error.reply, str(error)
+        task.duration = time.monotonic() - began
         if reply is None:
             return
         with self._lock:

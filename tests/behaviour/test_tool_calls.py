@@ -259,3 +259,10 @@ def test_cancelling_the_task_ends_the_script(client, registry):
         assert len(ticks) == at_cancel
 
     asyncio.run(main())
+
+
+def test_waiting_calls_overlap_among_many_quick_ones(client, registry):
+    everyone = threading.Barrier(30)
+    registry.register_tool("visit", lambda waits: waits and everyone.wait(30) + 1)
+    result = client.run("sum(tools.visit.map([{'waits': n % 100 == 0} for n in range(3000)]))", timeout=60)
+    assert result.value == sum(range(31))
