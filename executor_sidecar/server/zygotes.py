@@ -49,6 +49,7 @@ class Zygote:
         self._asking = threading.Lock()
         self._fetching = threading.Lock()
         self._at_hand: list[Worker] = []
+        self._broken = False
         self.spare_count = 0
         self.directory = ""
         # Where this interpreter itself is found; none of the rest is the workers' business.
@@ -83,14 +84,20 @@ class Zygote:
 
     def fetch_spare(self) -> None:
         """Have a spare at hand, if one is ready. Between runs nobody waits for this."""
-        if not self._at_hand and self._fetching.acquire(blocking=False):
-            with suppress(ZygoteLostError, ValueError):  # ValueError: the socket has been closed.
-                if _poll(self._spares, select.POLLIN, 0):
-                    self._at_hand.append(self._receive_worker(self._spares, spare=True))
+        if not self._fetching.acquire(blocking=False):
+            return
+        try:
+            if not self._at_hand and _poll(self._spares, select.POLLIN, 0):
+                self._at_hand.append(self._receive_worker(self._spares, spare=True))
+        except (ZygoteLostError, ValueError):  # ValueError: the socket has been closed.
+            self._broken = True
+        finally:
             self._fetching.release()
 
     def _next_spare(self) -> "Worker":
         with self._fetching:
+            if self._broken:
+                raise ZygoteLostError
             return self._at_hand.pop() if self._at_hand else self._receive_worker(self._spares, spare=True)
 
     def fork_special(self, order: Special) -> "Worker":

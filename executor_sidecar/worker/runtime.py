@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import linecache
 import logging
 import mmap
 import os
@@ -51,8 +52,9 @@ class Runtime:
         with self._link.looped_back():
             self._link.send([(Kind.JOB, 0, msgpack.encode(Job(self._plan.rehearsal, session=True)))])
             self._serve_job(Special(), first=True)
-        logging.shutdown()  # Every run ends with these two. Nothing has a handler yet.
+        logging.shutdown()  # Every run ends with these two.
         gc.collect()
+        linecache.cache.pop(self._script.files[0], None)
         self._script = Script(self._plan, self._bridge)
 
     def serve(self, extra: Special) -> NoReturn:

@@ -160,3 +160,28 @@ def test_closing_ends_the_runs_under_way(connect, registry):
         run = threads.submit(client.run, "print(); import time; time.sleep(60)", on_output=lambda *_: client.close())
         with pytest.raises(CodemodeError, match="closed"):
             run.result(20)
+
+
+def test_runs_go_on_after_a_spare_could_not_be_made(connect, work_dir):
+    client = connect(work_dir=work_dir, warm_workers=1)
+    used = Path(client.run("import os; os.getcwd()").value)
+    workers = used.parent
+    wait_until(lambda: not list(workers.glob(f"{used.name}*")) and list(workers.glob("*.home")))
+    spare = next(workers.glob("*.home")).stem
+    status = Path(f"/proc/{descendants(sidecar_pid(client))[-1]}/status")  # The spare must be confined by then.
+    wait_until(lambda: "CapEff:\t0000000000000000\n" in (text := status.read_text()) and "NoNewPrivs:\t1" in text)
+    workers.rename(away := workers.with_name("away"))  # The next spare can't make its directory, as on a full disk.
+    with client.session() as session:
+        assert session.run("import os; os.path.basename(os.getcwd())").value == spare
+        wait_until(lambda: not all(map(is_alive, descendants(sidecar_pid(client)))))
+        away.rename(workers)
+    wait_until(lambda: not (workers / spare).exists())
+    assert client.execute("2 + 2") == "4"
+
+
+def test_a_rehearsal_leaves_nothing_in_a_worker(connect):
+    client = connect(allowed_imports=["numpy", "linecache"])  # So that the data workers' rehearsal fails.
+    for imports in ("import linecache", "import linecache, numpy"):
+        code = f"{imports}\n[name for name in globals() if name == 'frame'], len(linecache.cache['<script>'][2])"
+        result = client.run(code)
+        assert (result.value, result.stdout, result.stderr) == (([], 2), "", "")
