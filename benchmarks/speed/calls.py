@@ -23,12 +23,13 @@ def registry_of(**tools: object) -> ComponentRegistry:
 
 
 def calls() -> None:
+    smolagents = peers.smolagents()
     with Codemode(registry_of(add=peers.add)) as client, peers.monty() as monty, floor.grpc_echo() as echo:
         contenders = {
             "Codemode, 1,000 in sequence": lambda: client.run(SEQUENTIAL.format(count=1000, add="tools.add")).value,
-            "Monty, 1,000 in sequence": lambda: monty(SEQUENTIAL.format(count=1000, add="add")),
-            "Codemode, 10,000 through map": lambda: client.run(MAPPED.format(count=10_000)).value // 10,
-            "smolagents, in the host's own process": lambda: peers.smolagents(SEQUENTIAL.format(count=1000, add="add")),
+            "Monty's default, 1,000 in sequence": lambda: monty(SEQUENTIAL.format(count=1000, add="add")),
+            "Codemode, 10,000 through map": lambda: client.run(MAPPED.format(count=10_000)).value / 10,
+            "smolagents, in the host's own process": lambda: smolagents(SEQUENTIAL.format(count=1000, add="add")),
             floor.ECHO: lambda: sum(echo(1) for _ in range(1000)),
         }
         figures = latency(contenders, 1000, rounds=12, per=1000)
@@ -52,6 +53,7 @@ def values() -> None:
     least = "Encoding, a socket and decoding"
     for title, value in (("A 50 MB bytes value", bytes(range(250)) * 200_000), ("100,000 row dicts", rows)):
         with Codemode(registry_of(get=lambda value=value: value)) as client:
+            assert client.run("tools.get()").value == value  # Once, since comparing would take most of the time.
             contenders = {
                 "Codemode, from a tool to a script": lambda: client.run("len(tools.get())").value,
                 least: lambda value=value: len(_over_a_socket(value)),
@@ -77,9 +79,9 @@ def growth() -> None:
             "tools, registered and listed": lambda times: _listed(client, with_tools(1000 * times)) == 1000 * times,
             "calls": lambda times: client.run(MAPPED.format(count=2000 * times)).value == 2000 * times,
             "output": lambda times: (
-                len(client.run(f"for _ in range({1000 * times}): print('x' * 99)").stdout) == 100_000 * times
+                client.run(f"for _ in range({1000 * times}): print('x' * 99)").stdout == f"{'x' * 99}\n" * 1000 * times
             ),
-            "value": lambda times: client.run(f"len(tools.make({5_000_000 * times}))").value == 5_000_000 * times,
+            "value": lambda times: client.run(f"tools.make({5_000_000 * times}).count(0)").value == 5_000_000 * times,
         }
         for name, work in works.items():
             contenders = {"Once": lambda work=work: work(1), "Ten times": lambda work=work: work(10)}

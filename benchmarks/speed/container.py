@@ -46,14 +46,11 @@ def docker() -> None:
         contenders = {
             "Codemode in Docker, over mTLS": lambda: remote.run("2 + 2").value,
             "Codemode, embedded": lambda: embedded.run("2 + 2").value,
-        }
-        figures = latency(contenders, 4, rounds=20, turn=10, pause=0.02)
-        commands = {
             "docker exec": lambda: peers.in_new_process("2 + 2", ["docker", "exec", NAME, "python3"]),
             "docker run": lambda: peers.in_new_process("2 + 2", new_container),
         }
-        figures |= latency(commands, 4, rounds=20)
-    ours, theirs = contenders
+        figures = latency(contenders, 4, rounds=20, turn=6, pause=0.02)
+    ours, theirs, *_ = contenders
     show("2 + 2 in Docker, 20 ms between runs", figures)
     judge("times embedded", ratio(figures, ours, theirs), at_most=2)
     judge("times faster than docker exec", ratio(figures, "docker exec", ours), at_least=20)

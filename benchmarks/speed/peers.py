@@ -52,7 +52,7 @@ def jupyter() -> Iterator[Runner]:
         manager.shutdown_kernel(now=True)
 
 
-def smolagents(code: str) -> Any:
+def smolagents() -> Runner:
     executor = LocalPythonExecutor([])
     executor.send_tools({"add": add})
-    return executor(code).output
+    return lambda code: executor(code).output

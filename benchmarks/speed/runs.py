@@ -31,6 +31,7 @@ began = time.process_time()
 
 
 def trivial() -> None:
+    smolagents = peers.smolagents()
     with (
         Codemode() as client,
         peers.monty(max_checkouts_per_worker=1) as fresh,
@@ -47,7 +48,7 @@ def trivial() -> None:
             floor.FORK: lambda: forked("2 + 2"),
         }
         others = {
-            "smolagents, in the host's own process": lambda: peers.smolagents("2 + 2"),
+            "smolagents, in the host's own process": lambda: smolagents("2 + 2"),
             PROCESS: lambda: peers.in_new_process("2 + 2"),
             floor.ECHO: lambda: echo(4),
         }
@@ -83,7 +84,7 @@ def loop() -> None:
             assert answers[0][0] == answers[1][0]
             for figure, (_, seconds) in zip(figures.values(), answers, strict=True):
                 figure.samples.append(1000 * seconds)
-    show("A CPU-bound loop", figures)
+    show("A CPU-bound loop, in CPU time", figures)
     judge("times plain CPython", ratio(figures, OURS, "Plain CPython"), at_most=1.05)
 
 
