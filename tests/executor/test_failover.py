@@ -1,5 +1,6 @@
 """An executor that dies in the middle of a run neither repeats nor loses a call."""
 
+import os
 import signal
 import threading
 import time
@@ -100,7 +101,11 @@ def test_a_session_is_never_replayed(connect, registry, sidecar):
 
 
 def test_an_executor_that_falls_silent_is_given_up(connect, registry, sidecar):
-    registry.register_tool("freeze", lambda: sidecar.process.send_signal(signal.SIGSTOP))
+    @registry.register
+    def freeze():
+        sidecar.process.send_signal(signal.SIGSTOP)
+        os.waitpid(sidecar.process.pid, os.WUNTRACED)
+
     result = connect(**sidecar.client_settings, executor_timeout=0.5, retry_enabled=False).run("tools.freeze()")
     sidecar.kill()
     assert result.error.type == "ExecutorLost"
