@@ -93,8 +93,9 @@ def _probe_as_tls_client(dial: _Dial, name: str, config: ClientConfig, details: 
         context.maximum_version = ssl.TLSVersion.MAXIMUM_SUPPORTED
         error = _handshake(dial, context, name, then_read=True)
     if isinstance(error, ssl.SSLCertVerificationError):
-        # gRPC has public roots of its own, so it has to agree.
-        return _executor_certificate(error, name, config) if re.search("(?i)verif|certificate", details) else None
+        # With no CA file, gRPC has public roots of its own and has to agree. It tells of one address alone.
+        agreed = config.tls_ca_file or re.search("(?i)verif|certificate", details)
+        return _executor_certificate(error, name, config) if agreed else None
     return _client_certificate(config) if error and _is_refusal(error) else None
 
 

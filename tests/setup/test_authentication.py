@@ -17,6 +17,7 @@ from codemode import (
     certificates,
     private_files,
 )
+from codemode.core.diagnosis import find_mismatch
 from executor_sidecar.wire import SERVICE, executor_pb2
 
 
@@ -108,7 +109,10 @@ def test_each_fault_of_a_client_has_its_own_message(mutual, pki, refusal, identi
 )
 def test_each_fault_of_the_executors_certificate_has_its_own_message(pki, refusal, role, expected):
     with Sidecar(**as_executor(pki, role)) as sidecar:
-        assert expected in refusal(sidecar, **as_client(pki), executor_url=f"http://localhost:{sidecar.port}")
+        settings = as_client(pki) | {"executor_url": f"http://localhost:{sidecar.port}"}
+        assert expected in refusal(sidecar, **settings)
+        # gRPC may report the name's other address, where nothing listens.
+        assert expected in find_mismatch(ClientConfig(**settings), "ipv6:[::1]: Connection refused")
 
 
 def test_tls_never_falls_back_to_plain_text(keyed, pki, refusal):
