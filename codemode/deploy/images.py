@@ -108,10 +108,13 @@ class Builder:
         )
         recent: deque[str] = deque(maxlen=3)
         borrowed = False  # Whether this step's layer was there before.
+        unfinished = ""  # Output comes as it was written, which may be in the middle of a line.
         for event in events:
             if "error" in event:
-                raise DockerError(f"can't build the image: {' '.join([*recent, event['error'][-200:]])}")
-            for line in filter(str.strip, _COLOUR.sub("", event.get("stream", "")).splitlines()):
+                last_words = filter(None, [*recent, unfinished, event["error"][-200:]])
+                raise DockerError(f"can't build the image: {' '.join(last_words)}")
+            *lines, unfinished = re.split(r"[\r\n]", unfinished + _COLOUR.sub("", event.get("stream", "")))
+            for line in filter(str.strip, lines):
                 if line.startswith("Step "):
                     borrowed = line.partition(" : ")[2].upper().startswith("FROM ")
                     recent.clear()

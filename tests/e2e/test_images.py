@@ -112,6 +112,7 @@ def test_an_edited_copy_of_the_dockerfile_takes_its_place(new_project, base_imag
     project = new_project(image=unique("image"), base_image=base_image)
     (project.directory / "docker" / "note.txt").write_text("from beside the Dockerfile")
     dockerfile = project.directory / "docker" / "Dockerfile"
-    step = "COPY note.txt wheels/grpcio-* executor.tar /\nRUN cat /note.txt /absent\n"
+    step = "COPY note.txt wheels/grpcio-* executor.tar /\n"
+    step += "RUN cat /note.txt; for piece in 1 2 3 4; do sleep 0.1; printf $piece; done; false\n"
     dockerfile.write_text(dockerfile.read_text().replace("USER 0:0\n", step, 1))
-    assert "from beside the Dockerfile" in project.refusal("build", "--dockerfile", dockerfile)
+    assert "from beside the Dockerfile1234" in project.refusal("build", "--dockerfile", dockerfile)
