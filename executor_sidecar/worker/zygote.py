@@ -103,6 +103,8 @@ class Zygote:
             self._confinement.apply([work, home], extra)
             environment.prepare_worker(work, home, extra.libraries)
             self._runtime.serve(extra)
+        except ConnectionError:  # The sidecar has closed, and wants no worker.
+            pass
         except BaseException:
             traceback.print_exc()
         finally:
