@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from support.processes import as_user
 
 CHECKOUT = Path(__file__).parents[2]
 FIRST_LINES = """
@@ -46,8 +47,8 @@ def install(uv, environment, *what, python=sys.executable):
     return environment / "bin/python"
 
 
-def first_lines(python, **options):
-    return subprocess.run([python, "-c", FIRST_LINES], stdout=subprocess.PIPE, text=True, **options).stdout
+def first_lines(*python, **options):
+    return subprocess.run([*python, "-c", FIRST_LINES], stdout=subprocess.PIPE, text=True, **options).stdout
 
 
 @pytest.fixture(scope="module")
@@ -76,4 +77,4 @@ def test_from_an_editable_install(uv, place):
 def test_as_an_ordinary_user(uv, place, wheel):
     system_python = "/usr/bin/python3"  # Root's own may lie in its home.
     python = install(uv, place / "user", "--link-mode=copy", wheel, python=system_python)
-    assert first_lines(python, user=NOBODY, group=NOBODY, extra_groups=[], cwd=place, env={}) == "3\n"
+    assert first_lines(*as_user(NOBODY), python, cwd=place, env={}) == "3\n"

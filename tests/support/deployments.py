@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from support.processes import as_user
 from support.server import free_port
 
 from codemode import ClientConfig, Codemode
@@ -66,8 +67,7 @@ class User:
     def run(self, command, *, env=(), in_group=True, **options):
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("CODEMODE_", "XDG_"))}
         if not os.getuid():
-            groups = [os.stat("/var/run/docker.sock").st_gid] if in_group else []
-            options |= {"user": self.id, "group": self.id, "extra_groups": groups}
+            command = [*as_user(self.id, os.stat("/var/run/docker.sock").st_gid if in_group else None), *command]
             inherited |= {"HOME": str(self.home), "PATH": f"{self.bin}:{os.defpath}"}
         return run(command, env=inherited | dict(env), **options)
 

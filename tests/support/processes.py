@@ -29,3 +29,9 @@ def memory(pid, field="VmRSS"):
 
 def peak_memory(pid):
     return memory(pid, "VmHWM")
+
+
+def as_user(number, group=None):
+    """The start of a command line. `subprocess`'s own `user=` makes a full fork, which gRPC can crash."""
+    groups = "--clear-groups" if group is None else f"--groups={group}"
+    return ["/usr/bin/setpriv", f"--reuid={number}", f"--regid={number}", groups]
