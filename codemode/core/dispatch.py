@@ -206,8 +206,7 @@ class Dispatcher:
                 task.entry.began = True
                 task.entry.call.status = "unknown"
                 self._run.dispatched = True
-                if not self._runner_starting:
-                    self._add_runner()
+                self._add_runner()
             self._context.copy().run(serve, task)
             streak = streak + 1 if task.duration < _QUICK_SECONDS else 0
         if idle and self.pending_since and not self._closed:
