@@ -7,10 +7,8 @@ from codemode.registry import ComponentRegistry
 from codemode.result import ScriptError
 
 
-def advice(error: ScriptError | None, view: ComponentRegistry) -> str:
+def advice(error: ScriptError, view: ComponentRegistry) -> str:
     """The form that would have worked, if the script failed in one of those ways. It names only visible tools."""
-    if error is None:
-        return ""
     if error.type == "ModuleNotFoundError" and error.message.startswith("No module named 'tools'"):
         return '`tools` is already a global. Import nothing, and write tools["name"](...).'
     if error.type == "NameError" and (undefined := re.match(r"name '(\w+)' is not defined", error.message)):

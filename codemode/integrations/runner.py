@@ -136,6 +136,8 @@ class Runner:
                 self._on_result(result)
         except Exception as error:  # Frameworks retry a tool that raises, which would repeat the script's calls.
             warnings.warn(f"on_result raised {error!r}", stacklevel=1)
+        if result.error is None:
+            return Answer(result, restarted)
         registry = self.client.registry
         view = registry if self._filter is None else registry.scoped(self._filter)
         return Answer(result, restarted, advice(result.error, view))
