@@ -1,9 +1,9 @@
 import asyncio
 import os
 import re
-from pathlib import Path
 
 import pytest
+from support.docs import PAGES
 from support.scripted_model import last_text, tool_call
 
 import codemode
@@ -91,7 +91,7 @@ def test_a_library_name_is_never_a_command_or_an_option(make_tool, publish, tmp_
 def test_the_docs_give_the_default_list():
     from codemode.agents.interpreter import DEFAULT_LIBRARIES
 
-    page = (Path(__file__).parents[2] / "docs/agents.md").read_text()
+    page = PAGES["agents.md"].read_text()
     assert ", ".join(DEFAULT_LIBRARIES) in " ".join(page.split())
 
 

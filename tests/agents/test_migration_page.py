@@ -1,7 +1,8 @@
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from pathlib import Path
+
+from support.docs import PAGES
 
 import codemode
 
@@ -14,7 +15,7 @@ class Rates(BaseHTTPRequestHandler):
 
 
 def test_the_request_fails_in_a_script_and_works_as_a_host_tool(monkeypatch):
-    section = (Path(__file__).parents[2] / "docs/migration.md").read_text().partition("## Work that needs")[2]
+    section = PAGES["migration.md"].read_text().partition("## Work that needs")[2]
     before, setup, call = re.findall(r"^```py\w*\n(.*?)^```$", section, re.MULTILINE | re.DOTALL)
     with HTTPServer(("127.0.0.1", 0), Rates) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

@@ -1,21 +1,20 @@
 """The reference pages say what the code does."""
 
 import re
-from pathlib import Path
 
 import click
 import pytest
+from support.docs import PAGES
 
 from codemode import ClientConfig
 from codemode.cli import main
 from codemode.deploy.settings import DockerSettings
 
-DOCS = Path(__file__).parents[2] / "docs"
 SECTIONS = [(group, *section) for group in (ClientConfig, DockerSettings) for section in group.sections().items()]
 
 
 def sections(page):
-    return dict(part.split("\n", 1) for part in re.split(r"^#+ ", (DOCS / page).read_text(), flags=re.MULTILINE)[1:])
+    return dict(part.split("\n", 1) for part in re.split(r"^#+ ", PAGES[page].read_text(), flags=re.MULTILINE)[1:])
 
 
 def spellings(default):
