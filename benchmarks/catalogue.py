@@ -11,10 +11,10 @@ from pathlib import Path
 from statistics import mean, median, quantiles
 
 from codemode import ClientConfig, Codemode, ComponentRegistry
-from codemode.catalogue.precheck import Precheck
 from codemode.catalogue.prompt import describe
 from codemode.catalogue.search import search
 from codemode.catalogue.stubs import signature
+from codemode.precheck.check import Precheck
 
 MANY = 10_000
 

@@ -28,10 +28,10 @@ if TYPE_CHECKING:
     from codemode.agents.solving import Attempt, Solution
     from codemode.client import Codemode
     from codemode.config import ClientConfig
-    from codemode.registry import ComponentRegistry
+    from codemode.registry.components import ComponentRegistry
+    from codemode.registry.tools import tool
     from codemode.result import ExecutionResult, ScriptError, Status, ToolCall
     from codemode.session import Session
-    from codemode.tools import tool
 
 __version__ = "0.1.0"
 # CodeInterpreterTool is left out, since `import *` would then need CrewAI.
@@ -75,7 +75,7 @@ _MODULES = {
     "CodeConfig": "agents.settings",
     "CodeInterpreterTool": "agents.interpreter",
     "Codemode": "client",
-    "ComponentRegistry": "registry",
+    "ComponentRegistry": "registry.components",
     "ExecutionResult": "result",
     "ScriptError": "result",
     "Session": "session",
@@ -83,7 +83,7 @@ _MODULES = {
     "Status": "result",
     "ToolCall": "result",
     "run_python": "agents.python",
-    "tool": "tools",
+    "tool": "registry.tools",
 }
 
 if not TYPE_CHECKING:

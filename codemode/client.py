@@ -6,27 +6,28 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from codemode._util import threads
+from codemode._util.files import FileContent
+from codemode.calls.invocation import Approver, Invoker, Middleware
 from codemode.config import ClientConfig
-from codemode.core import rendering, threads
-from codemode.core.connection import Connection
-from codemode.core.files import FileContent
-from codemode.core.invocation import Approver, Invoker, Middleware
-from codemode.core.journal import Journal
-from codemode.core.request import Request, build_request
-from codemode.core.resuming import Claim, Resumptions
-from codemode.core.retry import retrying
-from codemode.core.run import OnOutput, Run, run_off_loop
 from codemode.errors import InputError
 from codemode.integrations import require
-from codemode.registry import ComponentRegistry
+from codemode.record.journal import Journal
+from codemode.record.request import Request, build_request
+from codemode.registry.components import ComponentRegistry
 from codemode.result import ExecutionResult
+from codemode.runs import rendering
+from codemode.runs.resuming import Claim, Resumptions
+from codemode.runs.retry import retrying
+from codemode.runs.run import OnOutput, Run, run_off_loop
 from codemode.session import Session
+from codemode.transport.connection import Connection
 
 if TYPE_CHECKING:
     from crewai.tools import BaseTool as CrewAITool
     from langchain_core.tools import BaseTool as LangChainTool
 
-    from codemode.integrations.mcp.servers import McpServer
+    from codemode.sources.mcp.servers import McpServer
 
 ToolFilter = Iterable[str] | None
 
@@ -85,7 +86,7 @@ class Codemode:
         middleware: Sequence[Middleware] = (),
     ) -> Self:
         """Like `from_env`, with this file and the .env beside it. An MCP client's JSON file gives only servers."""
-        from codemode.integrations.mcp.definitions import is_client_file
+        from codemode.sources.mcp.definitions import is_client_file
 
         foreign = is_client_file(Path(path), ClientConfig.sections())
         config = ClientConfig() if foreign else ClientConfig.from_file(path)
@@ -298,10 +299,10 @@ class Codemode:
 
     def _with_servers(self, path: Path) -> Self:
         if path.exists():
-            from codemode.integrations.mcp import definitions
+            from codemode.sources.mcp import definitions
 
             if listed := definitions.read(path):
-                from codemode.integrations.mcp import servers
+                from codemode.sources.mcp import servers
 
                 self._mcp_servers = servers.add(self.registry, listed)
         return self

@@ -5,10 +5,10 @@ from typing import ClassVar, Self
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, SecretStr, field_validator, model_validator
 
-from codemode.core.addresses import Address
+from codemode._util.addresses import Address
 from codemode.errors import ConfigError
-from executor_sidecar.wire.loading import ApiKey, Location, Names
-from executor_sidecar.wire.settings import MIB, ExecutorSettings
+from executor_sidecar.settings.executor import MIB, ExecutorSettings
+from executor_sidecar.settings.loading import ApiKey, Location, Names
 
 
 class ClientConfig(ExecutorSettings):

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from codemode.core import files as file_transfer
-from codemode.core import rendering
+from codemode._util import files as file_transfer
+from codemode.runs import rendering
 
 CallStatus = Literal["ok", "error", "denied", "pending", "unknown"]
 

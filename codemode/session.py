@@ -7,15 +7,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
+from codemode._util.files import FileContent
+from codemode._util.names import listed
+from codemode.calls.invocation import Invoker
 from codemode.context import current_call
-from codemode.core.connection import refuse_after_fork
-from codemode.core.files import FileContent
-from codemode.core.invocation import Invoker
-from codemode.core.names import listed
-from codemode.core.request import build_request
-from codemode.core.run import OnOutput, Run, SessionState, run_off_loop
 from codemode.errors import CodemodeError, SessionClosedError
+from codemode.record.request import build_request
 from codemode.result import ExecutionResult
+from codemode.runs.run import OnOutput, Run, SessionState, run_off_loop
+from codemode.transport.connection import refuse_after_fork
 
 if TYPE_CHECKING:
     from codemode.client import Codemode

@@ -18,8 +18,8 @@ from executor_sidecar.server.listening import ListenError, Server, accepted_keys
 from executor_sidecar.server.logs import Log
 from executor_sidecar.server.pool import CannotConfineError
 from executor_sidecar.server.zygotes import Zygote
-from executor_sidecar.wire.loading import SettingsError
-from executor_sidecar.wire.settings import ExecutorSettings
+from executor_sidecar.settings.executor import ExecutorSettings
+from executor_sidecar.settings.loading import SettingsError
 
 _CANNOT_START = 78  # EX_CONFIG: starting it again won't help.
 

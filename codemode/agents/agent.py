@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
+from codemode._util import source
+from codemode._util.files import FileContent
 from codemode.agents import calling, clients, prompts, running, solving
 from codemode.agents.directory import PLACEHOLDER, copy_back, copy_in
 from codemode.agents.model import Messages, Model, ModelFunction
@@ -12,12 +14,10 @@ from codemode.agents.settings import CodeConfig
 from codemode.agents.solving import Attempt, Solution
 from codemode.agents.verifying import Tests, run_with_tests
 from codemode.client import Codemode
-from codemode.core import source
-from codemode.core.files import FileContent
-from codemode.core.rendering import shorten
-from codemode.core.request import Language, build_request
 from codemode.errors import ConfigError, InputError
+from codemode.record.request import Language, build_request
 from codemode.result import ExecutionResult, ScriptError, Status
+from codemode.runs.rendering import shorten
 
 _ENGINES: dict[str, Language] = {"python": "PYTHON", "javascript": "JAVASCRIPT"}
 

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, ParamSpec, TypeVar
 
-from codemode.core import threads
-from codemode.core.invocation import nesting_depth
-from codemode.core.run import Run
+from codemode._util import threads
+from codemode.calls.invocation import nesting_depth
 from codemode.result import ExecutionResult
+from codemode.runs.run import Run
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")

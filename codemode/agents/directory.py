@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+from codemode._util import files as file_transfer
 from codemode.config import ClientConfig
-from codemode.core import files as file_transfer
-from codemode.core.rendering import shorten
 from codemode.errors import InputError
 from codemode.result import ExecutionResult, ScriptError, Status
+from codemode.runs.rendering import shorten
 
 # Only files travel, so this stands in for an empty directory. As a dotfile, it never comes back.
 PLACEHOLDER = ".keep"

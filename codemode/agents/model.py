@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from codemode._util import source
 from codemode.agents import calling
-from codemode.core import source
-from codemode.core.rendering import shorten
 from codemode.errors import ConfigError, ModelError
+from codemode.runs.rendering import shorten
 
 if TYPE_CHECKING:
     from openai import OpenAI

@@ -7,8 +7,8 @@ from typing import Any
 from codemode.agents import calling
 from codemode.agents.directory import copy_back, copy_in, with_line
 from codemode.client import Codemode
-from codemode.core.run import Run
 from codemode.result import ExecutionResult, Status
+from codemode.runs.run import Run
 
 
 def run_script(

@@ -11,10 +11,10 @@ from functools import cache
 from importlib import resources
 from typing import Any, Self, TypeGuard
 
+from codemode._util import source
 from codemode.agents import calling
 from codemode.agents.running import allowing
 from codemode.client import Codemode
-from codemode.core import source
 from codemode.errors import CodemodeError, InputError
 from codemode.result import ExecutionResult, ScriptError, Status
 

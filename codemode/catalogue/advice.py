@@ -3,7 +3,7 @@
 import re
 
 from codemode.catalogue.literals import quoted
-from codemode.registry import ComponentRegistry
+from codemode.registry.components import ComponentRegistry
 from codemode.result import ScriptError
 
 

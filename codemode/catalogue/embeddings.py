@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from codemode._util.locks import fork_safe_lock
 from codemode.catalogue.words import spaced
-from codemode.core.locks import fork_safe_lock
 from codemode.errors import ConfigError
-from codemode.tools import ToolSpec
+from codemode.registry.tools import ToolSpec
 
 try:
     import huggingface_hub

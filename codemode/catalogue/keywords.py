@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any
 
+from codemode._util.locks import fork_safe_lock
 from codemode.catalogue import schemas
 from codemode.catalogue.words import indexed_words, query_words
-from codemode.core.locks import fork_safe_lock
-from codemode.registry import ComponentRegistry
-from codemode.tools import ToolSpec
+from codemode.registry.components import ComponentRegistry
+from codemode.registry.tools import ToolSpec
 
 _MAX_TEXT = 8000  # Of each column.
 _MAX_WORDS = 64  # Of a query.

@@ -4,8 +4,8 @@ from typing import Any
 
 from codemode.catalogue import schemas
 from codemode.config import ClientConfig
-from codemode.registry import ComponentRegistry
-from codemode.tools import ToolOptions, ToolSpec
+from codemode.registry.components import ComponentRegistry
+from codemode.registry.tools import ToolOptions, ToolSpec
 
 
 def meta_tool(name: str, view: ComponentRegistry, config: ClientConfig) -> ToolSpec:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
-from codemode.tools import ToolSpec
+from codemode.registry.tools import ToolSpec
 
 Schema = dict[str, Any]
 _MAX_PARTS = 64

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from codemode.catalogue import keywords
 from codemode.catalogue.stubs import signature
-from codemode.core.rendering import shorten
 from codemode.errors import InputError
+from codemode.runs.rendering import shorten
 
 if TYPE_CHECKING:
     from codemode.client import Codemode
-    from codemode.registry import ComponentRegistry
-    from codemode.tools import ToolSpec
+    from codemode.registry.components import ComponentRegistry
+    from codemode.registry.tools import ToolSpec
 
 _MAX_QUERY = 2000
 _FUSED = 100  # How far down each ranking is read.

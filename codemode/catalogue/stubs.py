@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 from codemode.catalogue import schemas
 from codemode.catalogue.annotations import IMPORTS, RESERVED, Annotator, Definitions, Field, with_alternatives
 from codemode.catalogue.literals import comment, docstring, is_name, quoted
-from codemode.tools import ToolSpec
+from codemode.registry.tools import ToolSpec
 
 _HEADER = '# Call each as tools["name"](...). A TypedDict is a plain dict; leave out what has a default.'
 

@@ -13,15 +13,15 @@ import click
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from codemode import gitignore
+from codemode._util.addresses import Address
 from codemode.cli.options import config_option
 from codemode.cli.validate import warnings
 from codemode.config import ClientConfig
-from codemode.core.addresses import Address
 from codemode.deploy import assets, compose, engine, images
 from codemode.deploy.deployment import Deployment
 from codemode.deploy.settings import DockerSettings
 from codemode.deploy.status import Status
+from codemode.project import gitignore
 
 name_option = click.option("--name", help="The container's name.  [default: codemode-executor]")
 image_option = click.option("--image", help="The image's name.  [default: codemode-executor]")

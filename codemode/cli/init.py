@@ -11,11 +11,11 @@ from typing import Any
 import click
 from pydantic import TypeAdapter
 
-from codemode import certificates, envfile, gitignore, private_files
 from codemode.config import ClientConfig
 from codemode.deploy import assets
 from codemode.errors import ConfigError
-from executor_sidecar.wire.loading import DEFAULT_FILE, SettingsError
+from codemode.project import certificates, envfile, gitignore, private_files
+from executor_sidecar.settings.loading import DEFAULT_FILE, SettingsError
 
 _YAML, _ENV, _IGNORE, _ASSETS = Path(DEFAULT_FILE), Path(".env"), gitignore.FILE, Path("docker")
 _KEYS = ("api_key", "executor_api_key")

@@ -35,9 +35,9 @@ def command(
 
     from codemode.client import Codemode
     from codemode.integrations import require
-    from codemode.integrations.mcp.definitions import variables_beside
     from codemode.integrations.runner import Runner
-    from executor_sidecar.wire.loading import DEFAULT_FILE
+    from codemode.sources.mcp.definitions import variables_beside
+    from executor_sidecar.settings.loading import DEFAULT_FILE
 
     if not http and (host or token or port is not None):
         raise click.UsageError("--host, --port and --token go with --http")

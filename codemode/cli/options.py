@@ -10,7 +10,7 @@ from types import ModuleType
 
 import click
 
-from codemode.registry import ComponentRegistry
+from codemode.registry.components import ComponentRegistry
 
 config_option = click.option(
     "--config",

@@ -10,9 +10,9 @@ import click
 from codemode.cli.options import config_option, load_tools, tools_option
 from codemode.client import Codemode
 from codemode.config import ClientConfig
-from codemode.core import rendering
 from codemode.errors import InputError
 from codemode.result import ExecutionResult, ToolCall
+from codemode.runs import rendering
 
 _MOST_BYTES_A_CHARACTER = 4
 

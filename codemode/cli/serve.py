@@ -10,7 +10,7 @@ from codemode.cli.options import config_option
 from codemode.cli.validate import check_executor
 from codemode.config import ClientConfig
 from codemode.errors import SandboxUnavailableError
-from executor_sidecar.wire.launch import python_command
+from executor_sidecar.launch import python_command
 
 
 @click.command("serve", short_help="Run an executor on this machine, without Docker.")

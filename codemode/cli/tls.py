@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from codemode import certificates, gitignore, private_files
 from codemode.errors import ConfigError
+from codemode.project import certificates, gitignore, private_files
 
 
 @click.group("tls")

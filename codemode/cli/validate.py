@@ -11,14 +11,14 @@ from pathlib import Path
 
 import click
 
-from codemode import certificates, envfile
+from codemode._util.addresses import Address
 from codemode.cli.options import config_option
 from codemode.config import ClientConfig
-from codemode.core.addresses import Address
 from codemode.deploy.settings import DockerSettings
 from codemode.errors import ConfigError
-from codemode.integrations.mcp import definitions
-from executor_sidecar.wire.loading import Settings
+from codemode.project import certificates, envfile
+from codemode.sources.mcp import definitions
+from executor_sidecar.settings.loading import Settings
 
 _RENEWAL_DAYS = 30
 _READ_ELSEWHERE = ("CODEMODE_COMPOSE_", "CODEMODE_MCP_TOKEN")
@@ -60,7 +60,7 @@ def checked_settings(config: Path | None) -> tuple[ClientConfig, DockerSettings]
         if name in _CERTIFICATES and _days_left(name, path) < 0:
             raise ConfigError(f"{name}: {path} has expired; renew it with `codemode tls generate-certs`")
     if _client_uses_tls(settings):
-        from codemode.core.diagnosis import tls_context
+        from codemode.transport.diagnosis import tls_context
 
         tls_context(settings)
     if settings.api_key or settings.tls_cert_file or settings.tls_require_client_auth:

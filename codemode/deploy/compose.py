@@ -7,11 +7,11 @@ them: Compose's first step reads those from codemode.yaml itself.
 import secrets
 from pathlib import Path
 
-from codemode import envfile
 from codemode.deploy import hardening, images
 from codemode.deploy.settings import DockerSettings
 from codemode.errors import ConfigError
-from executor_sidecar.wire.settings import ExecutorSettings
+from codemode.project import envfile
+from executor_sidecar.settings.executor import ExecutorSettings
 
 _PREFIX = "CODEMODE_COMPOSE_"
 

@@ -16,9 +16,9 @@ from codemode.deploy.hardening import Spec
 from codemode.deploy.images import IMAGE_LABEL
 from codemode.errors import ConfigError
 from docker import DockerClient
-from executor_sidecar.wire import container as layout
-from executor_sidecar.wire.loading import SettingsError
-from executor_sidecar.wire.settings import ExecutorSettings
+from executor_sidecar.settings import container as layout
+from executor_sidecar.settings.executor import ExecutorSettings
+from executor_sidecar.settings.loading import SettingsError
 
 _START_SECONDS = 120
 _POLL_SECONDS = 0.1

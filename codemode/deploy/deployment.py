@@ -17,8 +17,8 @@ from codemode.deploy.engine import DockerError, attempting
 from codemode.deploy.settings import DockerSettings
 from codemode.deploy.status import Status, read_status
 from docker import DockerClient
-from executor_sidecar.wire.container import SETTINGS_DIRECTORY
-from executor_sidecar.wire.settings import ExecutorSettings
+from executor_sidecar.settings.container import SETTINGS_DIRECTORY
+from executor_sidecar.settings.executor import ExecutorSettings
 
 _NAME, _PROJECT, _FINGERPRINT = "codemode.name", "codemode.project", "codemode.fingerprint"
 _NEXT = "-next"  # Marks a container until it has proved that it can replace the present one.

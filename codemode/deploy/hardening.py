@@ -6,8 +6,8 @@ from typing import Any
 
 from codemode.deploy.settings import DockerSettings
 from codemode.errors import ConfigError
-from executor_sidecar.wire import container
-from executor_sidecar.wire.settings import MIB, ExecutorSettings
+from executor_sidecar.settings import container
+from executor_sidecar.settings.executor import MIB, ExecutorSettings
 
 # These are the bodies of the Engine API's request to create a container.
 Spec = dict[str, Any]

@@ -14,11 +14,11 @@ from docker.errors import APIError
 from docker.utils import tar
 from packaging.requirements import Requirement
 
-from codemode.core import libraries
-from codemode.core.wheels import WheelStore
 from codemode.deploy import assets, base_images
 from codemode.deploy.engine import DockerError, attempting
 from codemode.deploy.settings import DockerSettings
+from codemode.libraries import resolving
+from codemode.libraries.wheels import WheelStore
 from docker import DockerClient
 
 IMAGE_LABEL = "codemode.executor"
@@ -82,7 +82,7 @@ class Builder:
             self._progress(f"Gathering wheels for Python {target.python_version} on {target.platforms[0]}")
             lines = (assets.SOURCE / "requirements.txt").read_text().splitlines()
             requirements = [Requirement(line) for line in (*lines, *wanted) if not line.startswith("#")]
-            wheels = libraries.resolve(requirements, target, WheelStore(self._wheel_cache_dir, target))
+            wheels = resolving.resolve(requirements, target, WheelStore(self._wheel_cache_dir, target))
             destination.mkdir(exist_ok=True)
             for wheel in wheels:
                 shutil.copyfile(wheel.path, destination / wheel.path.name)

@@ -9,8 +9,8 @@ from pydantic import Field, IPvAnyAddress, field_validator
 from pydantic_settings import SettingsConfigDict
 
 from codemode.errors import ConfigError
-from executor_sidecar.wire.loading import Location, Names, Settings
-from executor_sidecar.wire.settings import MIB
+from executor_sidecar.settings.executor import MIB
+from executor_sidecar.settings.loading import Location, Names, Settings
 
 ImageName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:/@-]*$", max_length=512)]
 

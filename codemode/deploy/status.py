@@ -7,7 +7,7 @@ from typing import Any
 from docker.models.containers import Container
 
 from codemode.deploy import containers
-from executor_sidecar.wire.container import RELAY_PORT
+from executor_sidecar.settings.container import RELAY_PORT
 
 
 @dataclass(frozen=True)

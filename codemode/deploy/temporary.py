@@ -15,7 +15,7 @@ from codemode.deploy.images import Builder
 from codemode.deploy.settings import DockerSettings
 from codemode.deploy.tunnel import Tunnel
 from docker import DockerClient
-from executor_sidecar.wire.container import SETTINGS_DIRECTORY
+from executor_sidecar.settings.container import SETTINGS_DIRECTORY
 
 _NO_TLS = {
     "tls_enabled": False,

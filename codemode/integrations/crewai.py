@@ -3,7 +3,7 @@
 from crewai.tools import BaseTool
 from pydantic import PrivateAttr
 
-from codemode.integrations import steps
+from codemode._util import steps
 from codemode.integrations.runner import Runner, Script
 
 

@@ -7,9 +7,10 @@ from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool
 from pydantic import PrivateAttr
 
-from codemode.core.resuming import Claim
-from codemode.integrations import langgraph, steps
+from codemode._util import steps
+from codemode.integrations import langgraph
 from codemode.integrations.runner import Runner, Script
+from codemode.runs.resuming import Claim
 
 
 class CodemodeTool(BaseTool):

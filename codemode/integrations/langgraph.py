@@ -14,13 +14,13 @@ from functools import partial
 from typing import Any, ClassVar, TypedDict
 from weakref import WeakKeyDictionary
 
-from codemode.core import threads
-from codemode.core.rendering import jsonable
-from codemode.core.resuming import Claim
+from codemode._util import threads
+from codemode._util.steps import Steps, Wait, either
 from codemode.errors import CodemodeError
 from codemode.integrations.runner import Answer, Runner
-from codemode.integrations.steps import Steps, Wait, either
 from codemode.result import ToolCall
+from codemode.runs.rendering import jsonable
+from codemode.runs.resuming import Claim
 
 # What LangGraph puts into a node's config. Outside a graph these are absent, and LangGraph isn't imported.
 _CHECKPOINTER, _RUNTIME, _SCRATCHPAD = "__pregel_checkpointer", "__pregel_runtime", "__pregel_scratchpad"

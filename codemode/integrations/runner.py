@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, Field
 
+from codemode._util.names import listed
+from codemode._util.steps import Steps, either
 from codemode.catalogue.advice import advice
 from codemode.catalogue.prompt import CODE_DESCRIPTION, describe
-from codemode.core.names import listed
 from codemode.errors import ExecutorOverloadedError, InputError
-from codemode.integrations.steps import Steps, either
 from codemode.result import ExecutionResult
 from codemode.session import Session
 

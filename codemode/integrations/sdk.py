@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
+from codemode._util import steps
 from codemode.catalogue.prompt import CODE_DESCRIPTION
 from codemode.client import Codemode
 from codemode.errors import InputError
-from codemode.integrations import steps
 from codemode.integrations.runner import Answer, Runner
 from codemode.result import ExecutionResult
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from executor_sidecar.__main__ import run
 from executor_sidecar.container import slots
 from executor_sidecar.server.listening import Server
-from executor_sidecar.wire import container
+from executor_sidecar.settings import container
+from executor_sidecar.settings.executor import ExecutorSettings
 from executor_sidecar.wire import executor_pb2 as pb
-from executor_sidecar.wire.settings import ExecutorSettings
 
 
 def _load_settings() -> ExecutorSettings:

@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 from executor_sidecar.container import slots
-from executor_sidecar.wire import container, variables
-from executor_sidecar.wire.loading import DEFAULT_FILE, SettingsError
-from executor_sidecar.wire.settings import ExecutorSettings
+from executor_sidecar.settings import container, variables
+from executor_sidecar.settings.executor import ExecutorSettings
+from executor_sidecar.settings.loading import DEFAULT_FILE, SettingsError
 
 _PROJECT = Path("/project")
 

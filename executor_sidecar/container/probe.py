@@ -4,7 +4,7 @@ import json
 import socket
 import sys
 
-from executor_sidecar.wire.container import STATUS_SOCKET
+from executor_sidecar.settings.container import STATUS_SOCKET
 
 _PATIENCE_SECONDS = 8
 

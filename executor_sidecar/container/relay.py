@@ -11,7 +11,7 @@ import threading
 from contextlib import suppress
 
 from executor_sidecar.container import slots
-from executor_sidecar.wire.container import RELAY_PORT
+from executor_sidecar.settings.container import RELAY_PORT
 
 _CHUNK_BYTES = 1 << 16
 _LINGER_SECONDS = 2

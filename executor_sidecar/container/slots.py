@@ -10,7 +10,7 @@ import sys
 import time
 from itertools import count
 
-from executor_sidecar.wire.container import SOCKET_DIRECTORY
+from executor_sidecar.settings.container import SOCKET_DIRECTORY
 
 ROLES = ("executor", "relay")
 _PAUSE_SECONDS = 0.2

@@ -16,7 +16,7 @@ from executor_sidecar.server.refusals import RefusalError
 from executor_sidecar.wire import executor_pb2 as pb
 
 if TYPE_CHECKING:
-    from executor_sidecar.wire.settings import ExecutorSettings
+    from executor_sidecar.settings.executor import ExecutorSettings
 
 _OWN_MEMORY = 512 << 20  # The sidecar and its zygotes.
 _MAX_DEPTH = 8

@@ -20,7 +20,7 @@ from executor_sidecar.wire.executor_pb2_grpc import ExecutorServicer
 
 if TYPE_CHECKING:
     from executor_sidecar.server.libraries import LibraryCache
-    from executor_sidecar.wire.settings import ExecutorSettings
+    from executor_sidecar.settings.executor import ExecutorSettings
 
 
 class Executor(ExecutorServicer):

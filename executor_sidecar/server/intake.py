@@ -22,7 +22,7 @@ from executor_sidecar.worker.plan import Special
 
 if TYPE_CHECKING:
     from executor_sidecar.server.executor import Executor
-    from executor_sidecar.wire.settings import ExecutorSettings
+    from executor_sidecar.settings.executor import ExecutorSettings
 
 _LIMITS = [field.name for field in pb.Limits.DESCRIPTOR.fields]
 _NO_NODE = (

@@ -14,7 +14,7 @@ from executor_sidecar.worker import kernel
 
 if TYPE_CHECKING:
     from executor_sidecar.server.listening import Server
-    from executor_sidecar.wire.settings import ExecutorSettings
+    from executor_sidecar.settings.executor import ExecutorSettings
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from executor_sidecar.wire import MESSAGE_BYTES
 from executor_sidecar.wire.executor_pb2_grpc import add_ExecutorServicer_to_server
 
 if TYPE_CHECKING:
-    from executor_sidecar.wire.settings import ExecutorSettings
+    from executor_sidecar.settings.executor import ExecutorSettings
 
 _SPARE_STREAMS = 1024 + health.MAX_WATCHERS  # Streams that clients keep open between runs.
 _OPTIONS = [

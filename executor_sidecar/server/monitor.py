@@ -17,7 +17,7 @@ from executor_sidecar.server.workspace import FilesError, walk
 from executor_sidecar.server.zygotes import Worker
 
 if TYPE_CHECKING:
-    from executor_sidecar.wire.settings import ExecutorSettings
+    from executor_sidecar.settings.executor import ExecutorSettings
 
 _INTERVAL = 0.05
 _MAX_THREADS = 256

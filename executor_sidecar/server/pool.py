@@ -21,7 +21,7 @@ from executor_sidecar.worker import landlock
 from executor_sidecar.worker.plan import Plan, Special
 
 if TYPE_CHECKING:
-    from executor_sidecar.wire.settings import ExecutorSettings
+    from executor_sidecar.settings.executor import ExecutorSettings
 
 Preload = tuple[str, ...]
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from msgspec import msgpack
 
 from executor_sidecar.frames import Frame, FrameReader
-from executor_sidecar.wire.launch import python_command
+from executor_sidecar.launch import python_command
 from executor_sidecar.worker.plan import AskExit, Born, Order, Plan, Retire, Spare, Special
 
 _ENVIRONMENT = {

@@ -1,4 +1,4 @@
-"""What host and executor must agree on: the protocol, the value codec and the settings."""
+"""What host and executor must agree on: the protocol and the value codec."""
 
 import re
 from collections.abc import Iterator

@@ -27,7 +27,7 @@ from executor_sidecar.worker.script import NO_VALUE, Script
 
 _RESERVE_BYTES = 4 << 20
 _decode_job = msgpack.Decoder(Job).decode
-_FRAGILE_FILES = tuple(f"{failures.OUR_FILES}{name}.py" for name in ("frames", "worker/bridge", "worker/link"))
+_FRAGILE_FILES = tuple(f"{failures.OUR_FILES}{name}.py" for name in ("frames/__init__", "worker/bridge", "worker/link"))
 _SAFE_WAITS = (Link.wait_for_data.__code__, threading.Condition.wait.__code__)
 
 Report = list[tuple[Kind, int, bytes]]

@@ -6,7 +6,7 @@ import pytest
 from support.scripted_model import HttpError, Reply, last_text
 
 from codemode import CodeAgent, ConfigError, InputError, ModelError
-from codemode.core import source
+from codemode._util import source
 
 BACKTICKS = 'text = """\n```\ninside\n```\n"""\nprint(text)'
 

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 import pytest
 
 import codemode
-from codemode.core.source import syntax_tree
+from codemode._util.source import syntax_tree
 
 FORMS = {
     "result = tools['add'].run(a=1, b=2)": 3,

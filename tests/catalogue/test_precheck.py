@@ -5,7 +5,7 @@ import warnings
 import pytest
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
 
-from codemode.catalogue.precheck import Precheck
+from codemode.precheck.check import Precheck
 
 
 class Aliased(BaseModel):
@@ -188,7 +188,7 @@ def test_awkward_code_is_let_through_quietly(registry, code):
 
 
 def test_code_that_does_not_mention_tools_is_not_parsed(registry, monkeypatch):
-    monkeypatch.setattr("codemode.catalogue.precheck.syntax_tree", pytest.fail)
+    monkeypatch.setattr("codemode.precheck.check.syntax_tree", pytest.fail)
     assert Precheck().find_problem("print(1)", registry) is None
 
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from codemode import ComponentRegistry, ConfigError
 from codemode.catalogue import keywords
-from codemode.catalogue.near import near_names
 from codemode.catalogue.search import search, search_text
+from codemode.registry.near import near_names
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 TOOLS = {

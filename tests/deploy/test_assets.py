@@ -14,7 +14,7 @@ from support.deployments import CHECKOUT
 from codemode import ConfigError
 from codemode.deploy import assets, compose, images
 from codemode.deploy.settings import DockerSettings
-from executor_sidecar.wire.settings import ExecutorSettings
+from executor_sidecar.settings.executor import ExecutorSettings
 
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
 

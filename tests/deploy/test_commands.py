@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from codemode import ClientConfig, envfile
+from codemode import ClientConfig
 from codemode.cli import main
 from codemode.deploy import images
 from codemode.deploy.settings import DockerSettings
+from codemode.project import envfile
 
 
 @pytest.fixture(autouse=True)

@@ -9,11 +9,12 @@ from pathlib import Path
 import pytest
 from support.server import Sidecar
 
-from codemode import ClientConfig, ExecutorConnectionError, certificates
+from codemode import ClientConfig, ExecutorConnectionError
+from codemode.project import certificates
 from executor_sidecar.container import relay, slots
-from executor_sidecar.wire import container
-from executor_sidecar.wire.loading import SettingsError
-from executor_sidecar.wire.settings import ExecutorSettings
+from executor_sidecar.settings import container
+from executor_sidecar.settings.executor import ExecutorSettings
+from executor_sidecar.settings.loading import SettingsError
 
 TLS = {"tls_enabled": True, "tls_ca_file": "ca.crt", "tls_cert_file": "server.crt", "tls_key_file": "server.key"}
 

@@ -9,7 +9,7 @@ from support.deployments import CHECKOUT, run, without_landlock
 from support.hardening import assert_executor_hardened, assert_relay_hardened, inside
 from support.server import wait_until
 
-from codemode import envfile
+from codemode.project import envfile
 
 AWKWARD_KEY = "a$b ${HOME} #c 'd' \"e\" \\f$"
 

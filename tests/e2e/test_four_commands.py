@@ -6,7 +6,8 @@ import sys
 import pytest
 from support.deployments import CHECKOUT, run
 
-from codemode import ExecutorAuthError, certificates, envfile
+from codemode import ExecutorAuthError
+from codemode.project import certificates, envfile
 
 APPLICATION = """
 import os, sys

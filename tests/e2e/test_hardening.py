@@ -4,7 +4,7 @@ import pytest
 from support.deployments import traces, without_landlock
 from support.hardening import assert_executor_hardened, assert_relay_hardened, inside
 
-from codemode import envfile
+from codemode.project import envfile
 
 
 @pytest.fixture

@@ -12,8 +12,9 @@ import yaml
 from support.deployments import CHECKOUT, Project, run, unavailable, unique
 from support.server import free_port, wait_until
 
-from codemode import ClientConfig, Codemode, certificates
+from codemode import ClientConfig, Codemode
 from codemode.deploy import assets, containers
+from codemode.project import certificates
 
 MANIFESTS = CHECKOUT / "docker" / "kubernetes"
 

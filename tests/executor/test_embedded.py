@@ -148,10 +148,10 @@ def test_the_client_imports_without_the_modules_that_windows_lacks():
         import sys
         import asyncio, subprocess, pathlib, shutil, tempfile  # These look at the platform themselves.
         sys.modules.update(dict.fromkeys(["fcntl", "resource", "termios", "pyseccomp"]))
-        import codemode.client, codemode.core.attempt, codemode.core.channel, codemode.core.libraries
+        import codemode.client, codemode.runs.attempt, codemode.transport.channel, codemode.libraries.resolving
         print(sorted({name.split(".")[1] for name in sys.modules if name.startswith("executor_sidecar.")}))
     """
-    assert python(program) == "['wire']\n"
+    assert python(program) == "['launch', 'settings', 'wire']\n"
 
 
 def test_closing_ends_the_runs_under_way(connect, registry):

@@ -90,7 +90,7 @@ def test_uv_fetches_where_there_is_no_pip(installer, index, monkeypatch):
     monkeypatch.setenv("PATH", f"{uv_folder}{os.pathsep}{os.environ['PATH']}")
     (index.parent / "uv.toml").write_text(f"no-index = true\nfind-links = [{str(index)!r}]")
     monkeypatch.setenv("UV_CONFIG_FILE", str(index.parent / "uv.toml"))
-    monkeypatch.setattr("codemode.core.wheels.find_spec", lambda name: None)
+    monkeypatch.setattr("codemode.libraries.wheels.find_spec", lambda name: None)
     assert installer.run("import greet; greet.version", libraries=["greet"]).value == "1.0"
 
 

@@ -37,7 +37,7 @@ def test_an_event_from_a_later_release_is_skipped(sidecar):
 
 
 def test_a_client_that_needs_a_later_protocol_is_told_to_upgrade_the_executor(sidecar, connect, monkeypatch):
-    monkeypatch.setattr("codemode.core.attempt.PROTOCOL", 2)
+    monkeypatch.setattr("codemode.runs.attempt.PROTOCOL", 2)
     with pytest.raises(CodemodeError, match="upgrade the executor"):
         connect(**sidecar.client_settings).run("1")
 

@@ -8,7 +8,7 @@ import yaml
 from support.mcp_client import PLAIN_SERVER
 
 from codemode import Codemode, ConfigError
-from codemode.integrations.mcp import definitions
+from codemode.sources.mcp import definitions
 
 PLAIN = {"command": PLAIN_SERVER[0], "args": PLAIN_SERVER[1:]}
 

@@ -17,7 +17,7 @@ from support.mcp_sdk_server import serving
 from support.waiting import wait_until
 
 from codemode import ComponentAlreadyExistsError, ComponentRegistry, ConfigError, InputError
-from codemode.integrations.mcp import link
+from codemode.sources.mcp import link
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from codemode import (
     certificates,
     private_files,
 )
-from codemode.core.diagnosis import find_mismatch
+from codemode.transport.diagnosis import find_mismatch
 from executor_sidecar.wire import SERVICE, executor_pb2
 
 

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 from support.server import Doorman
 
-from codemode import __version__, certificates, envfile, private_files
+from codemode import __version__
+from codemode.project import certificates, envfile, private_files
 
 CODEMODE = [sys.executable, "-m", "codemode"]
 TOOLS = """

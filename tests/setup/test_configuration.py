@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from codemode import ClientConfig, ConfigError
-from codemode.core.addresses import Address
-from executor_sidecar.wire.settings import ExecutorSettings
+from codemode._util.addresses import Address
+from executor_sidecar.settings.executor import ExecutorSettings
 
 YAML = """\
 # Réglages

@@ -10,7 +10,8 @@ import pytest
 import yaml
 from dotenv import dotenv_values
 
-from codemode import ConfigError, envfile
+from codemode import ConfigError
+from codemode.project import envfile
 
 ENV = Path(".env")
 PIECES = [

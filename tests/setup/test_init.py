@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 from support.server import Sidecar
 
-from codemode import ClientConfig, Codemode, ExecutorAuthError, certificates, envfile
+from codemode import ClientConfig, Codemode, ExecutorAuthError
 from codemode.deploy import assets
+from codemode.project import certificates, envfile
 
 TLS = certificates.DIRECTORY
 CHECKOUT = Path(__file__).parents[2]

@@ -9,7 +9,8 @@ import sys
 import pytest
 from support.server import Sidecar, wait_until
 
-from codemode import ExecutorAuthError, certificates
+from codemode import ExecutorAuthError
+from codemode.project import certificates
 
 
 def executor_lines(sidecar, correlation_id):

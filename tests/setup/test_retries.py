@@ -8,7 +8,7 @@ import pytest
 from support.server import Doorman, Sidecar, wait_until
 
 from codemode import ClientConfig, ExecutorConnectionError, ExecutorOverloadedError
-from codemode.core.retry import Backoff
+from codemode.runs.retry import Backoff
 
 
 class Sleeps(list):

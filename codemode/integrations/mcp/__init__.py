@@ -1,1 +1,1 @@
-"""MCP, both ways. Only `link` and `serving` import the SDK, and both work with its releases 1 and 2."""
+"""Codemode as an MCP server. It works with releases 1 and 2 of the SDK."""

@@ -17,13 +17,12 @@ from mcp.server.stdio import stdio_server
 from pydantic import BaseModel, Field, ValidationError
 
 from codemode import __version__
+from codemode._util import steps, threads
 from codemode.catalogue.search import search_text
-from codemode.core import threads
-from codemode.core.rendering import jsonable
 from codemode.errors import CodemodeError
-from codemode.integrations import steps
 from codemode.integrations.runner import Runner, Script
 from codemode.result import ToolCall
+from codemode.runs.rendering import jsonable
 
 _SEARCH = "Find the tools that scripts can call, by what they do. Returns their Python signatures, best first."
 _NOBODY_TO_ASK = (

@@ -1,0 +1,1 @@
+"""One tool call's life on the host."""

@@ -1,0 +1,1 @@
+"""The files that `codemode init` writes: certificates, .env and .gitignore."""

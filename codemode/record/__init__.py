@@ -1,0 +1,1 @@
+"""What is kept of a run: its request, its calls and their outcomes."""

@@ -1,0 +1,181 @@
+"""A paused run as bytes that users store. Every later release must open them.
+
+    b"codemode" | version: 1 byte | signed: 1 byte | SHA-256, or HMAC-SHA-256 if signed | body
+
+The digest covers all the rest. The body is `_Body` as MessagePack; a field added later needs a default.
+A replay must repeat the worker's bytes, so the format also covers how worker/bridge.py and wire/codec.py encode a
+call, and how worker/repeatable.py derives randomness and files clock readings. tests/stored holds all of it.
+"""
+
+import hashlib
+import hmac
+import os
+from dataclasses import dataclass
+
+from msgspec import MsgspecError, Struct, msgpack
+from pydantic import SecretStr
+
+from codemode._util.files import read_pieces
+from codemode.config import ClientConfig
+from codemode.errors import ContinuationError
+from codemode.record.journal import Entry, Journal
+from codemode.record.request import Request
+from codemode.registry.components import ComponentRegistry
+from codemode.result import CallStatus, ToolCall
+from executor_sidecar.wire import codec
+
+_MAGIC = b"codemode"
+_VERSION = 1
+_HEADER_SIZE = len(_MAGIC) + 2
+_DIGEST_SIZE = 32
+_UNLIMITED = 1 << 62
+
+
+class _Call(Struct, forbid_unknown_fields=True):
+    id: str
+    digest: bytes
+    occurrence: int
+    name_and_arguments: bytes  # In the value codec, as are `reply`, `inputs` and `tools`.
+    status: CallStatus
+    duration_ms: float
+    error: bytes
+    reply: bytes | None
+    abandoned: bool
+    latency: float
+    gap: float
+
+
+class _Body(Struct, forbid_unknown_fields=True):
+    id: str
+    code: str
+    timeout: float | None
+    inputs: bytes
+    env: dict[str, str]
+    files: dict[str, bytes]
+    libraries: list[str]
+    correlation_id: str
+    seed: bytes
+    tools: bytes
+    calls: list[_Call]
+    reply_order: list[int]
+    clock: list[bytes]
+    shown: dict[str, int]
+    journal_bytes: int
+    elapsed: float
+
+
+@dataclass
+class Paused:
+    id: str
+    request: Request
+    tools: list[str] | None  # The names that the run could see; None for all.
+    journal: Journal
+
+
+def seal(request: Request, view: ComponentRegistry, journal: Journal, config: ClientConfig) -> bytes:
+    positions = {key: position for position, key in enumerate(journal.entries)}
+    body = _Body(
+        id=os.urandom(16).hex(),
+        code=request.code,
+        timeout=request.timeout,
+        inputs=request.inputs,
+        env=request.env,
+        files={name: b"".join(data for data, _ in read_pieces(content)) for name, content in request.files.items()},
+        libraries=request.libraries,
+        correlation_id=request.correlation_id,
+        seed=request.seed,
+        tools=codec.encode(None if view._scope is None else sorted(view._scope), _UNLIMITED),
+        calls=[_store(entry) for entry in journal.entries.values()],
+        reply_order=[positions[entry.key] for entry in journal.answered],
+        clock=journal.clock,
+        shown=journal.shown,
+        journal_bytes=journal.size,
+        elapsed=journal.elapsed,
+    )
+    header = _MAGIC + bytes([_VERSION, config.continuation_secret is not None])
+    encoded = msgpack.encode(body)
+    return header + _digest(header + encoded, config.continuation_secret) + encoded
+
+
+def unseal(continuation: bytes, config: ClientConfig) -> Paused:
+    try:
+        body = msgpack.decode(_verified_body(continuation, config), type=_Body)
+        entries = [_restore(call) for call in body.calls]
+        answered = [entries[position] for position in body.reply_order]
+        tools = codec.decode(body.tools)
+    except (MsgspecError, ValueError, TypeError, IndexError) as error:
+        raise ContinuationError(f"the continuation is damaged, or from a newer release: {error}") from None
+    request = Request(
+        code=body.code,
+        timeout=body.timeout,
+        inputs=body.inputs,
+        env=body.env,
+        files=dict(body.files),
+        libraries=body.libraries,
+        correlation_id=body.correlation_id,
+        seed=body.seed,
+    )
+    # A lower bound here than where it was written mustn't throw the answers away.
+    max_bytes = max(config.max_journal_bytes, 2 * body.journal_bytes)
+    by_key = {entry.key: entry for entry in entries}
+    journal = Journal(max_bytes, by_key, answered, body.clock, body.shown, body.journal_bytes, body.elapsed)
+    return Paused(body.id, request, tools, journal)
+
+
+def _verified_body(continuation: bytes, config: ClientConfig) -> bytes:
+    if not isinstance(continuation, bytes | bytearray | memoryview):
+        raise ContinuationError(f"a continuation is bytes, not {type(continuation).__name__}")
+    data = bytes(continuation)
+    header, rest = data[:_HEADER_SIZE], data[_HEADER_SIZE:]
+    if not header.startswith(_MAGIC) or len(rest) < _DIGEST_SIZE:
+        raise ContinuationError("this isn't a continuation, or it is damaged")
+    version, signed = header[-2:]
+    if version != _VERSION:
+        raise ContinuationError(f"the continuation has format {version}: it is damaged, or from a newer release")
+    if bool(signed) != (config.continuation_secret is not None):
+        raise ContinuationError(
+            "the continuation is signed, and continuation_secret isn't set"
+            if signed
+            else "the continuation isn't signed, and continuation_secret demands it"
+        )
+    digest, body = rest[:_DIGEST_SIZE], rest[_DIGEST_SIZE:]
+    secrets = {
+        config.continuation_secret,
+        (signed and config.previous_continuation_secret) or config.continuation_secret,
+    }
+    if not any(hmac.compare_digest(digest, _digest(header + body, secret)) for secret in secrets):
+        raise ContinuationError("the continuation is damaged" + (", or signed with another secret" if signed else ""))
+    return body
+
+
+def _digest(data: bytes, secret: SecretStr | None) -> bytes:
+    if secret:
+        return hmac.digest(secret.get_secret_value().encode(), data, "sha256")
+    return hashlib.sha256(data).digest()
+
+
+def _store(entry: Entry) -> _Call:
+    call = entry.call
+    shown = codec.encode([call.name, call.arguments], _UNLIMITED, lenient=True, envelope=2)
+    error = codec.encode(call.error, _UNLIMITED)
+    return _Call(
+        call.id,
+        *entry.key,
+        shown,
+        call.status,
+        call.duration_ms,
+        error,
+        entry.reply,
+        entry.abandoned,
+        entry.latency,
+        entry.gap,
+    )
+
+
+def _restore(stored: _Call) -> Entry:
+    name, arguments = codec.decode(stored.name_and_arguments, envelope=2)
+    call = ToolCall(stored.id, name, arguments, stored.status, stored.duration_ms, codec.decode(stored.error))
+    key = (stored.digest, stored.occurrence)
+    return Entry(
+        key, call, stored.reply, began=True, abandoned=stored.abandoned, latency=stored.latency, gap=stored.gap
+    )

@@ -1,0 +1,1 @@
+"""Tools, their schemas, and read-only views of them."""

@@ -1,0 +1,277 @@
+"""A tool's parameters: their schema, and checking a script's arguments against it on the host."""
+
+import inspect
+import typing
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator, Sequence
+from difflib import get_close_matches
+from enum import Enum
+from functools import cached_property
+from inspect import Parameter
+from types import GenericAlias
+from typing import Annotated, Any, NotRequired
+
+from pydantic import (
+    AliasChoices,
+    AliasPath,
+    BaseModel,
+    ConfigDict,
+    PydanticUserError,
+    TypeAdapter,
+    ValidationError,
+    with_config,
+)
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
+from pydantic_core import to_jsonable_python
+from typing_extensions import TypedDict
+
+from codemode.registry import hints
+from codemode.runs.rendering import jsonable, shorten
+
+Arguments = dict[str, Any]
+_PROBLEMS_SHOWN = 5
+_STREAMS = (Iterator, AsyncIterator, AsyncIterable, AsyncGenerator)  # Pydantic has no schema for these.
+
+
+class Parameters(ABC):
+    """Calling a tool takes three steps: `bind`, `validate`, `call`."""
+
+    def __init__(self, function: Callable[..., Any], positional: Sequence[str], rest: str | None = None) -> None:
+        self._function = function
+        self.positional = positional
+        self._rest = rest  # The name of *args.
+
+    @property
+    @abstractmethod
+    def schema(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def validate(self, arguments: Arguments) -> Arguments:
+        """The arguments as the tool gets them. Raises ValueError with a message for the model."""
+
+    def bind(self, args: list[Any], kwargs: Arguments) -> Arguments:
+        """Name the positional arguments."""
+        for name in hints.bound_keywords(self._function):
+            if name in kwargs and name not in self.schema.get("properties", ()):
+                raise TypeError(self._unknown(name))
+        if not args:
+            return kwargs
+        named = dict(zip(self.positional, args, strict=False))
+        if extra := args[len(self.positional) :]:
+            if self._rest is None:
+                raise TypeError(f"it takes ({', '.join(self.positional)}), but got {len(args)} positional arguments")
+            named[self._rest] = extra
+        if twice := named.keys() & kwargs.keys():
+            raise TypeError(f"{twice.pop()!r} is given twice")
+        return named | kwargs
+
+    def call(self, validated: Arguments) -> Any:
+        return self._function(**validated)
+
+    def _unknown(self, name: str) -> str:
+        names = list(self.schema.get("properties", ()))
+        near = get_close_matches(name[:100], names, n=1)
+        hint = f"did you mean {near[0]!r}?" if near else f"it takes ({', '.join(names)})"
+        return f"unknown argument {name[:100]!r}; {hint}"
+
+    def _explain(self, error: ValidationError) -> ValueError:
+        problems = []
+        for problem in error.errors(include_url=False)[:_PROBLEMS_SHOWN]:
+            place = ".".join(map(str, problem["loc"])) or "arguments"
+            if problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1:
+                problems.append(self._unknown(place))
+            else:
+                problems.append(f"{shorten(place, 200)}: {problem['msg']}")
+        return ValueError("; ".join(problems))
+
+
+class _FromHints(Parameters):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        parameters = hints.signature(function)
+        self._by_position = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
+        super().__init__(function, self._by_position, rest)
+        self._needs_positions = any(p.kind in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL) for p in parameters)
+        # Passed as they are: pydantic would copy them, and a default may be a connection or a shared list.
+        self._defaults = {
+            p.name: p.default for p in parameters if p.default is not p.empty and not isinstance(p.default, FieldInfo)
+        }
+        # A TypedDict takes any name, where a model would trip over `self`, `_x` or `model_config`.
+        fields = {p.name: _field(function, p) for p in parameters if p.kind is not p.VAR_KEYWORD}
+        open_ended = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        config = ConfigDict(extra="allow" if open_ended else "forbid", arbitrary_types_allowed=True)
+        self._adapter: TypeAdapter[Arguments] = TypeAdapter(with_config(config)(TypedDict("Arguments", fields)))  # type: ignore[operator]
+
+    @cached_property
+    def schema(self) -> dict[str, Any]:
+        schema = _json_schema(self._adapter, "validation")
+        schema.pop("title", None)
+        for name, default in self._defaults.items():
+            if isinstance(default, str | int | float | list | tuple | dict | Enum | None):
+                plain = to_jsonable_python(default, bytes_mode="base64", fallback=jsonable)  # An enum as its value.
+                schema["properties"].get(name, {})["default"] = jsonable(plain)
+        return schema
+
+    def validate(self, arguments: Arguments) -> Arguments:
+        try:
+            return self._defaults | self._adapter.validator.validate_python(arguments)  # type: ignore[no-any-return]
+        except ValidationError as error:
+            raise self._explain(error) from None
+
+    def call(self, validated: Arguments) -> Any:
+        if not self._needs_positions:
+            return self._function(**validated)
+        named = dict(validated)
+        args = [named.pop(name) for name in self._by_position]
+        return self._function(*args, *named.pop(self._rest or "", ()), **named)
+
+
+class _Checked(dict[str, Any]):
+    """A model's fields, with the model and with the arguments that it was made from."""
+
+    def __init__(self, model: BaseModel, given: Arguments) -> None:
+        super().__init__(iter(model))
+        self.model = model
+        self.given = given
+
+
+class _FromModel(Parameters):
+    """The function gets the model's fields, or the model itself where that is its one parameter."""
+
+    def __init__(self, function: Callable[..., Any], model: type[BaseModel], as_given: bool) -> None:
+        super().__init__(function, [field.alias or name for name, field in model.model_fields.items()])
+        self._model = model
+        self._as_given = as_given
+        parameters = hints.signature(function)
+        self._takes_model = len(parameters) == 1 and hints.resolve(function, parameters[0].annotation) is model
+        # By default pydantic drops an unknown key, and a misspelt `dry_run` would go unnoticed.
+        reshapes = any(one.info.mode != "after" for one in model.__pydantic_decorators__.model_validators.values())
+        self._known = None if reshapes or model.model_config.get("extra") else _keys_of(model)
+
+    @cached_property
+    def schema(self) -> dict[str, Any]:
+        schema = _json_schema(TypeAdapter(self._model), "validation")
+        if self._known is not None and self._known == schema.get("properties", {}).keys():
+            schema["additionalProperties"] = False
+        return schema
+
+    def validate(self, arguments: Arguments) -> Arguments:
+        if self._known is not None and (unknown := arguments.keys() - self._known):
+            raise ValueError(self._unknown(min(unknown)))
+        try:
+            return _Checked(self._model.model_validate(arguments), arguments)
+        except ValidationError as error:
+            raise self._explain(error) from None
+
+    def call(self, validated: Arguments) -> Any:
+        assert isinstance(validated, _Checked)
+        if self._takes_model:
+            return self._function(validated.model)
+        return self._function(**(validated.given if self._as_given else validated))
+
+
+def _keys_of(model: type[BaseModel]) -> set[object]:
+    by_name = model.model_config.get("populate_by_name") or model.model_config.get("validate_by_name")
+    keys: set[object] = set(model.model_fields if by_name else ())
+    for name, field in model.model_fields.items():
+        alias = field.validation_alias or name
+        choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
+        keys.update(choice.path[0] if isinstance(choice, AliasPath) else choice for choice in choices)
+    return keys
+
+
+class _FromJsonSchema(Parameters):
+    def __init__(self, function: Callable[..., Any], schema: dict[str, Any]) -> None:
+        super().__init__(function, list(schema.get("properties") or ()))
+        self._schema = schema
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        return self._schema
+
+    @cached_property
+    def _validator(self) -> Any:
+        import jsonschema_rs
+
+        try:
+            return jsonschema_rs.validator_for(self._schema, retriever=_refuse_to_fetch)
+        except (jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError, ValueError) as error:
+            try:  # Generators still write draft 4's boolean exclusiveMinimum, under any $schema.
+                legacy = {key: value for key, value in self._schema.items() if key != "$schema"}
+                return jsonschema_rs.Draft4Validator(legacy, validate_formats=False, retriever=_refuse_to_fetch)
+            except (jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError, ValueError):
+                raise ValueError(f"the tool's input schema is invalid: {str(error).splitlines()[0]}") from None
+
+    def validate(self, arguments: Arguments) -> Arguments:
+        instance = jsonable(arguments)
+        if self._validator.is_valid(instance):
+            return arguments
+        problems = [
+            f"{'.'.join(map(str, problem.instance_path)) or 'arguments'}: {shorten(problem.message, 300)}"
+            for problem, _ in zip(self._validator.iter_errors(instance), range(_PROBLEMS_SHOWN), strict=False)
+        ]
+        raise ValueError("; ".join(problems))
+
+
+def parameters_of(
+    function: Callable[..., Any], schema: type[BaseModel] | dict[str, Any] | None, *, as_given: bool = False
+) -> Parameters:
+    """`as_given` is for a function that validates for itself: a model's validators mustn't work on their own output."""
+    if schema is None:
+        return _FromHints(function)
+    return _FromJsonSchema(function, schema) if isinstance(schema, dict) else _FromModel(function, schema, as_given)
+
+
+def output_schema_of(function: Callable[..., Any], schema: Any) -> dict[str, Any] | None:
+    if isinstance(schema, dict):
+        return schema
+    try:
+        hint = schema or hints.resolve(function, inspect.signature(function).return_annotation)
+        if typing.get_origin(hint) in _STREAMS:  # A script gets the items as a list.
+            hint = GenericAlias(list, typing.get_args(hint)[:1] or Any)
+        return _json_schema(TypeAdapter(hint), "serialization") or None
+    except (ValueError, PydanticUserError):  # No signature, or a type that JSON Schema can't express.
+        return None
+
+
+def _field(function: Callable[..., Any], parameter: Parameter) -> Any:
+    hint: Any = hints.resolve(function, parameter.annotation)
+    if parameter.kind is parameter.VAR_POSITIONAL:
+        return NotRequired[list[hint]]
+    if isinstance(parameter.default, FieldInfo):
+        return Annotated[hint, parameter.default]
+    if parameter.default is None:  # `x: int = None` is common, and means it.
+        hint = typing.Optional[hint]  # noqa: UP045
+    return hint if parameter.default is parameter.empty else NotRequired[hint]
+
+
+class _LenientSchema(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
+        return {}
+
+    def decimal_schema(self, schema: Any) -> dict[str, Any]:
+        """A script gets a Decimal, where JSON would have a string."""
+        return super().decimal_schema(schema) | ({"format": "decimal"} if self.mode == "serialization" else {})
+
+    def dict_schema(self, schema: Any) -> dict[str, Any]:
+        """A script gets the keys as they are, where JSON would have strings."""
+        described = super().dict_schema(schema)
+        if self.mode == "serialization" and "keys_schema" in schema:
+            keys = self.generate_inner(schema["keys_schema"])
+            if keys not in ({}, {"type": "string"}):
+                described["x-python-keys"] = keys
+        return described
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def _json_schema(adapter: TypeAdapter[Any], mode: JsonSchemaMode) -> dict[str, Any]:
+    return adapter.json_schema(mode=mode, schema_generator=_LenientSchema)
+
+
+def _refuse_to_fetch(uri: str) -> Any:
+    raise ValueError(f"a $ref to {uri} isn't followed")

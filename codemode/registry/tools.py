@@ -1,0 +1,144 @@
+"""What a tool is: a callable, with a name, a description and schemas."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from codemode.errors import InputError
+from codemode.registry import foreign
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from codemode.registry.arguments import Parameters
+
+    Schema = type[BaseModel] | dict[str, Any]
+else:
+    Schema = Any
+
+Approval = bool | Callable[[dict[str, Any]], bool]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_MARK = "__codemode_tool__"
+
+
+@dataclass(frozen=True)
+class ToolOptions:
+    """What was said about a tool. None leaves it to be found out from the tool itself."""
+
+    name: str | None = None
+    description: str | None = None
+    input_schema: Schema | None = None
+    output_schema: Schema | None = None
+    requires_approval: Approval | None = None
+
+    def over(self, defaults: "ToolOptions") -> "ToolOptions":
+        given = {field.name: value for field in fields(self) if (value := getattr(self, field.name)) is not None}
+        return replace(defaults, **given)
+
+
+@overload
+def tool(function: _Function, /) -> _Function: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    input_schema: Schema | None = None,
+    output_schema: Schema | None = None,
+    requires_approval: Approval = False,
+) -> Callable[[_Function], _Function]: ...
+def tool(function: Any = None, /, **options: Any) -> Any:
+    """Mark a function as a tool, for `register` and `discover_tools`. It stays an ordinary function.
+
+    `requires_approval` may be a predicate, which gets the validated arguments as a dict.
+    """
+    marks = ToolOptions(**options)
+
+    def mark(function: _Function) -> _Function:
+        if not callable(function):
+            raise InputError(f"@tool goes on a function; to name one, write @tool(name={function!r})")
+        setattr(function, _MARK, marks)
+        return function
+
+    return mark if function is None else mark(function)
+
+
+def is_marked(candidate: object) -> bool:
+    return isinstance(inspect.getattr_static(getattr(candidate, "__func__", candidate), _MARK, None), ToolOptions)
+
+
+class ToolSpec:
+    """A registered tool. Its schemas are worked out on first use, so that registering thousands is quick."""
+
+    def __init__(self, source: Any, options: ToolOptions) -> None:
+        self.source = source
+        self._given_schema = options.input_schema
+        self._foreign = foreign.adapt(source)
+        if adapted := self._foreign:
+            self.function = adapted.call
+            found = ToolOptions(source.name, adapted.description, adapted.input_schema, adapted.output_schema)
+        else:
+            self.function, found = _inspect(source)
+        options = options.over(getattr(source, _MARK).over(found) if is_marked(source) else found)
+        if options.name is None:
+            raise InputError(f"{source!r} has no name; use register_tool(name=..., tool=...)")
+        if not isinstance(options.name, str):
+            raise InputError(f"a tool's name is text, not {type(options.name).__name__}")
+        self.name = options.name
+        self.description = options.description or ""
+        self.requires_approval = options.requires_approval or False
+        self._options = options
+        if not isinstance(self.description, str):
+            raise InputError(f"tool {self.name!r}: a description is text, not {type(self.description).__name__}")
+        if not (isinstance(options.requires_approval, bool | None) or callable(options.requires_approval)):
+            raise InputError(f"tool {self.name!r}: requires_approval is True, False or a function of the arguments")
+        for schema in (options.input_schema, options.output_schema):
+            if not (schema is None or isinstance(schema, dict) or hasattr(schema, "model_json_schema")):
+                raise InputError(f"tool {self.name!r}: a schema is a pydantic model or a JSON Schema dict")
+
+    def repeats(self, earlier: "ToolSpec") -> bool:
+        """Whether registering this may do nothing: it is the same tool, and brings no guard that would be lost."""
+        return bool(
+            self.source == earlier.source
+            and self.requires_approval in (False, earlier.requires_approval)
+            and self._given_schema in (None, earlier._options.input_schema)
+        )
+
+    @cached_property
+    def is_async(self) -> bool:
+        call = self.function if inspect.isroutine(self.function) else type(self.function).__call__
+        return inspect.iscoroutinefunction(self.function) or inspect.iscoroutinefunction(call)
+
+    @cached_property
+    def parameters(self) -> "Parameters":
+        from codemode.registry.arguments import parameters_of
+
+        return parameters_of(self.function, self._options.input_schema, as_given=bool(self._foreign))
+
+    @property
+    def input_schema(self) -> dict[str, Any]:
+        return self.parameters.schema
+
+    @cached_property
+    def output_schema(self) -> dict[str, Any] | None:
+        from codemode.registry.arguments import output_schema_of
+
+        return output_schema_of(self._foreign.written if self._foreign else self.function, self._options.output_schema)
+
+
+def _inspect(source: Any) -> tuple[Callable[..., Any], ToolOptions]:
+    """The function to call, and what the tool says about itself."""
+    if inspect.isclass(source) and hasattr(source, "run"):
+        raise InputError(f"register an instance of {source.__name__}, not the class")
+    if callable(run := getattr(source, "run", None)):
+        description = getattr(source, "description", None) or inspect.getdoc(run) or type(source).__doc__
+        found = ToolOptions(getattr(source, "name", None), description and inspect.cleandoc(description))
+        return run, getattr(run, _MARK).over(found) if is_marked(run) else found
+    if not callable(source):
+        raise InputError(f"a tool is a function or an object with `run`, not {type(source).__name__}")
+    named = getattr(source, "func", source)  # Looks through functools.partial.
+    name = getattr(named, "__name__", None) or getattr(named, "name", None)
+    found = ToolOptions(None if name == "<lambda>" else name, inspect.getdoc(named))
+    return source, getattr(named, _MARK).over(found) if is_marked(named) else found

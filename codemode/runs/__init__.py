@@ -1,0 +1,1 @@
+"""One run's life, from its request to its result."""

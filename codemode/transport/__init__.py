@@ -1,0 +1,1 @@
+"""Reaching a worker, through an embedded executor or a remote one."""

@@ -1,0 +1,85 @@
+"""A gRPC channel to one executor or its replicas, and what its failures mean."""
+
+import json
+from pathlib import Path
+from urllib.parse import unquote
+
+import grpc
+
+from codemode._util.addresses import Address
+from codemode.config import ClientConfig
+from codemode.errors import (
+    CodemodeError,
+    ConfigError,
+    ExecutorAuthError,
+    ExecutorConnectionError,
+    ExecutorOverloadedError,
+    InputError,
+)
+from codemode.transport.stream import StreamLostError
+from executor_sidecar.wire import MESSAGE_BYTES, SERVICE
+
+_NEVER_CONNECTED = "last error: "  # What gRPC puts before the cause when no address took the connection.
+_BALANCING = {"loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": SERVICE}}
+_OPTIONS: list[tuple[str, int | str]] = [
+    ("grpc.max_receive_message_length", MESSAGE_BYTES),
+    ("grpc.enable_http_proxy", 0),  # Proxy variables would capture localhost.
+    ("grpc.enable_retries", 0),  # Only we know whether a run may be repeated.
+    ("grpc.use_local_subchannel_pool", 1),  # A new channel doesn't inherit an old one's back-off.
+    ("grpc.initial_reconnect_backoff_ms", 200),
+    ("grpc.max_reconnect_backoff_ms", 2000),
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
+]
+
+
+def open_channel(address: Address, config: ClientConfig | None) -> grpc.Channel:
+    """`config` is None for an embedded executor, which needs neither TLS nor balancing."""
+    try:
+        target = address.target()
+    except OSError as error:
+        raise StreamLostError(grpc.StatusCode.UNAVAILABLE, str(error)) from None
+    options = [*_OPTIONS, ("grpc.service_config", json.dumps(_BALANCING))] if config and address.hosts else _OPTIONS
+    if config is None or not (address.tls or config.tls_enabled):
+        return grpc.insecure_channel(target, options)
+    credentials = grpc.ssl_channel_credentials(
+        *(_read(config, setting) for setting in ("tls_ca_file", "tls_client_key_file", "tls_client_cert_file"))
+    )
+    from codemode.transport.diagnosis import tls_context  # An embedded executor starts sooner without ssl.
+
+    tls_context(config)
+    if len(address.hosts) != 1:
+        options = [*options, ("grpc.default_authority", address.server_name)]
+    return grpc.secure_channel(target, credentials, options)
+
+
+def explain(loss: StreamLostError, name: str, config: ClientConfig | None) -> CodemodeError:
+    """The error for a failed stream. Plain ExecutorConnectionError and its subclass are worth a retry."""
+    match loss.code:
+        case grpc.StatusCode.UNAUTHENTICATED:
+            return ExecutorAuthError(
+                f"{name} refused this client: {loss.details}. Set CODEMODE_EXECUTOR_API_KEY to the executor's key"
+            )
+        case grpc.StatusCode.RESOURCE_EXHAUSTED:
+            return ExecutorOverloadedError(f"{name}: {loss.details}. Try again later, or add capacity")
+        case grpc.StatusCode.INVALID_ARGUMENT:
+            return InputError(f"{name} refused the run: {loss.details}")
+        case grpc.StatusCode.UNIMPLEMENTED:
+            return ConfigError(f"{name} can't serve this client: {loss.details}")
+        case grpc.StatusCode.UNAVAILABLE if config and _NEVER_CONNECTED in loss.details:
+            from codemode.transport.diagnosis import find_mismatch
+
+            if mismatch := find_mismatch(config, loss.details):
+                return ExecutorAuthError(f"{name} {mismatch}")
+    cause = loss.details.rpartition(_NEVER_CONNECTED)[2].removeprefix("UNKNOWN: ").removeprefix("UNAVAILABLE: ")
+    if cause.endswith("backend unhealthy"):  # It answered the health check with NOT_SERVING.
+        cause = "the executor is shutting down"
+    remedy = ". Check executor_url, and that it runs: `codemode docker status`" if config else ""
+    return ExecutorConnectionError(f"can't reach {name}: {unquote(cause).rstrip('.')}{remedy}")
+
+
+def _read(config: ClientConfig, setting: str) -> bytes | None:
+    path: Path | None = getattr(config, setting)
+    try:
+        return path.read_bytes() if path else None
+    except OSError as error:
+        raise ConfigError(f"{setting}: can't read {path}: {error.strerror}") from None
