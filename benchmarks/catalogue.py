@@ -52,7 +52,7 @@ def measure_recall(tools, tasks, model):
     first = milliseconds(search, registry, "first", 10, model)
     recalls = []
     for task in tasks:
-        found = {labels[spec.name] for spec in search(registry, task["query"], 10, model)}
+        found = {labels[spec.name] for spec in search(registry.view, task["query"], 10, model)}
         recalls.append(len(found & set(task["tools"])) / len(set(task["tools"])))
     later = median(milliseconds(search, registry, task["query"], 10, model) for task in tasks)
     print(f"Recall at 10, {model or 'words alone'}: {mean(recalls):.3f}", end=" ")
@@ -65,7 +65,7 @@ def measure_speed(tools, tasks):
     registry = registry_of(many)
 
     def answer(query):
-        return [signature(spec) for spec in search(registry, query)]
+        return [signature(spec) for spec in search(registry.view, query)]
 
     print(f"{len(registry.list_tools()):,} tools: the first search takes {milliseconds(answer, 'first'):,.0f} ms")
     short = [" ".join(task["tools"][0].replace("-", "_").split("_")) for task in tasks]

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from codemode._util.version import VERSION
 from codemode.context import current_call, current_context
 from codemode.errors import (
     CodemodeError,
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from codemode.result import ExecutionResult, ScriptError, Status, ToolCall
     from codemode.session import Session
 
-__version__ = "0.1.0"
+__version__ = VERSION
 # CodeInterpreterTool is left out, since `import *` would then need CrewAI.
 __all__ = [
     "Attempt",

@@ -7,19 +7,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from codemode._util import threads
+from codemode._util.extras import require
 from codemode._util.files import FileContent
 from codemode.calls.invocation import Approver, Invoker, Middleware
 from codemode.config import ClientConfig
 from codemode.errors import InputError
-from codemode.integrations import require
 from codemode.record.journal import Journal
 from codemode.record.request import Request, build_request
-from codemode.registry.components import ComponentRegistry
+from codemode.registry.components import ComponentRegistry, shelf_of
 from codemode.result import ExecutionResult
-from codemode.runs import rendering
 from codemode.runs.resuming import Claim, Resumptions
 from codemode.runs.retry import retrying
 from codemode.runs.run import OnOutput, Run, run_off_loop
+from codemode.runs.text import for_execute
 from codemode.session import Session
 from codemode.transport.connection import Connection
 
@@ -105,12 +105,12 @@ class Codemode:
 
     def execute(self, code: str, execution_timeout: float | None = None, tool_filter: ToolFilter = None) -> str:
         """Run a script. Returns its value as JSON, else what it printed, or `ERROR: ` and what went wrong."""
-        return rendering.for_execute(self.run(code, timeout=execution_timeout, tool_filter=tool_filter))
+        return for_execute(self.run(code, timeout=execution_timeout, tool_filter=tool_filter))
 
     async def execute_async(
         self, code: str, execution_timeout: float | None = None, tool_filter: ToolFilter = None
     ) -> str:
-        return rendering.for_execute(await self.run_async(code, timeout=execution_timeout, tool_filter=tool_filter))
+        return for_execute(await self.run_async(code, timeout=execution_timeout, tool_filter=tool_filter))
 
     def run(
         self,
@@ -224,7 +224,7 @@ class Codemode:
         """Python stubs of the visible tools, for a prompt. The same tools always give the same text."""
         from codemode.catalogue.stubs import render_stubs
 
-        return render_stubs(self.registry._filtered(tool_filter)._specs())
+        return render_stubs(self.registry.view.filtered(tool_filter).specs())
 
     def as_crewai_tool(
         self,
@@ -283,7 +283,7 @@ class Codemode:
         self._connection.close()
         servers, self._mcp_servers = self._mcp_servers, []
         for server in servers:
-            server._release()
+            server.release()
 
     def __enter__(self) -> Self:
         return self
@@ -304,11 +304,11 @@ class Codemode:
             if listed := definitions.read(path):
                 from codemode.sources.mcp import servers
 
-                self._mcp_servers = servers.add(self.registry, listed)
+                self._mcp_servers = servers.add(shelf_of(self.registry), listed)
         return self
 
     def _invoker(self, tool_filter: ToolFilter, context: Any) -> Invoker:
-        return Invoker(self.config, self.registry._filtered(tool_filter), self._middleware, self._approver, context)
+        return Invoker(self.config, self.registry.view.filtered(tool_filter), self._middleware, self._approver, context)
 
     def _prepare(
         self, code: str, tool_filter: ToolFilter, context: Any, on_output: OnOutput | None, **options: Any

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from codemode._util import files as file_transfer
-from codemode.runs import rendering
 
 CallStatus = Literal["ok", "error", "denied", "pending", "unknown"]
 
@@ -84,14 +83,20 @@ class ExecutionResult:
     @property
     def text(self) -> str:
         """All that a model needs next, in at most `max_text_length` characters."""
-        return rendering.for_model(self)
+        from codemode.runs.text import for_model
+
+        return for_model(self)
 
     def save_files(self, directory: str | os.PathLike[str]) -> list[Path]:
         """Write `files` below a directory, never through a link, and return their paths."""
         return file_transfer.save(self.files, Path(directory))
 
     def __repr__(self) -> str:
-        return rendering.summary(self)
+        from codemode.runs.text import summary
+
+        return summary(self)
 
     def _repr_html_(self) -> str:
-        return rendering.for_notebook(self)
+        from codemode.runs.text import for_notebook
+
+        return for_notebook(self)

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from codemode._util import source
 from codemode._util.files import FileContent
+from codemode._util.text import shorten
 from codemode.agents import calling, clients, prompts, running, solving
 from codemode.agents.directory import PLACEHOLDER, copy_back, copy_in
 from codemode.agents.model import Messages, Model, ModelFunction
@@ -17,7 +18,6 @@ from codemode.client import Codemode
 from codemode.errors import ConfigError, InputError
 from codemode.record.request import Language, build_request
 from codemode.result import ExecutionResult, ScriptError, Status
-from codemode.runs.rendering import shorten
 
 _ENGINES: dict[str, Language] = {"python": "PYTHON", "javascript": "JAVASCRIPT"}
 

@@ -8,10 +8,10 @@ from itertools import islice
 from pathlib import Path
 
 from codemode._util import files as file_transfer
+from codemode._util.text import shorten
 from codemode.config import ClientConfig
 from codemode.errors import InputError
 from codemode.result import ExecutionResult, ScriptError, Status
-from codemode.runs.rendering import shorten
 
 # Only files travel, so this stands in for an empty directory. As a dotfile, it never comes back.
 PLACEHOLDER = ".keep"

@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from codemode._util import source
+from codemode._util.text import shorten
 from codemode.agents import calling
 from codemode.errors import ConfigError, ModelError
-from codemode.runs.rendering import shorten
 
 if TYPE_CHECKING:
     from openai import OpenAI

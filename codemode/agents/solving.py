@@ -7,8 +7,8 @@ from typing import Any
 from codemode.agents import calling, prompts
 from codemode.agents.model import Messages, UnusableReplyError
 from codemode.errors import CodemodeError
+from codemode.registry.view import META_TOOLS
 from codemode.result import ExecutionResult, Status
-from codemode.runs.rendering import META_TOOLS
 
 _TRY_AGAIN = "Correct the script. The next one starts afresh, without this one's variables or files."
 _CALLS_STAND = "Its tool calls are not undone: don't repeat those that took effect, in this attempt or an earlier one."

@@ -12,13 +12,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from codemode._util import threads
+from codemode._util.text import shorten
 from codemode.catalogue.meta_tools import meta_tool
 from codemode.config import ClientConfig
 from codemode.errors import ComponentNotFoundError
-from codemode.registry.components import ComponentRegistry
 from codemode.registry.tools import ToolSpec
+from codemode.registry.view import META_TOOLS, View
 from codemode.result import ToolCall
-from codemode.runs.rendering import META_TOOLS, shorten
 from executor_sidecar.wire import codec
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Invoker:
     """The host's side of one run: which tools it sees, and what surrounds each call."""
 
     config: ClientConfig
-    view: ComponentRegistry
+    view: View
     middleware: Sequence[Middleware]
     approver: Approver | None
     context: Any
@@ -124,7 +124,7 @@ class Invoker:
                 self._meta_tools[name] = meta_tool(name, self.view, self.config)
             return self._meta_tools[name]
         try:
-            return self.view._spec(name)
+            return self.view.spec(name)
         except ComponentNotFoundError as error:
             raise CallError(str(error)) from None
 

@@ -10,8 +10,8 @@ from typing import Any
 from codemode._util.locks import fork_safe_lock
 from codemode.catalogue import schemas
 from codemode.catalogue.words import indexed_words, query_words
-from codemode.registry.components import ComponentRegistry
 from codemode.registry.tools import ToolSpec
+from codemode.registry.view import View
 
 _MAX_TEXT = 8000  # Of each column.
 _MAX_WORDS = 64  # Of a query.
@@ -30,20 +30,19 @@ _lock = fork_safe_lock()
 _indexes: weakref.WeakKeyDictionary[object, "_Index"] = weakref.WeakKeyDictionary()
 
 
-def rank(view: ComponentRegistry, query: str, limit: int) -> list[str]:
+def rank(view: View, query: str, limit: int) -> list[str]:
     """The names of the view's tools that share a word with the query, best first."""
     # A word holds no quotation mark, so in quotes it is never read as an operator.
     words = query_words(query)[:_MAX_WORDS]
     whole = [f'"{word}"' for word in words]
     beginnings = [f'"{word}"*' for word in words if len(word) >= _MIN_PREFIX]
-    shelf = view._shelf
     with _lock:
-        if (index := _indexes.get(shelf)) is None:
-            index = _indexes[shelf] = _Index()
-        if index.version != (version := shelf.version):  # Read first, so that a change during the update is seen later.
-            index.update(shelf.specs.copy())
+        if (index := _indexes.get(view.origin)) is None:
+            index = _indexes[view.origin] = _Index()
+        if index.version != (version := view.version):  # Read first, so that a change during the update is seen later.
+            index.update(view.unscoped())
             index.version = version
-        return index.match(whole, view._scope, limit) or index.match(beginnings, view._scope, limit)
+        return index.match(whole, view.scope, limit) or index.match(beginnings, view.scope, limit)
 
 
 class _Index:

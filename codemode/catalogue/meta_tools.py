@@ -4,17 +4,17 @@ from typing import Any
 
 from codemode.catalogue import schemas
 from codemode.config import ClientConfig
-from codemode.registry.components import ComponentRegistry
 from codemode.registry.tools import ToolOptions, ToolSpec
+from codemode.registry.view import View
 
 
-def meta_tool(name: str, view: ComponentRegistry, config: ClientConfig) -> ToolSpec:
+def meta_tool(name: str, view: View, config: ClientConfig) -> ToolSpec:
     def list_tools() -> dict[str, Any]:
-        entries = [_entry(spec) for spec in view._specs()]
+        entries = [_entry(spec) for spec in view.specs()]
         return {"tools": entries, "count": len(entries)}
 
     def schema(name: str) -> dict[str, Any]:
-        spec = view._spec(name)
+        spec = view.spec(name)
         return {
             "tool_name": spec.name,
             "description": spec.description,

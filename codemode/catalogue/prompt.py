@@ -41,7 +41,7 @@ _ROOM_IN_SEARCH_MODE = 3900  # With the overview's own few words, that is under 
 
 def describe(client: Codemode, tool_filter: Iterable[str] | None = None, *, session: bool = False) -> str:
     """How to write a script, and the tools: as stubs while they fit `max_stub_length`, else how to search them."""
-    specs = client.registry._filtered(tool_filter)._specs()
+    specs = client.registry.view.filtered(tool_filter).specs()
     parts = [f"{_RUNNING} {_KEPT if session else _FRESH}\n{_imports(client)}"]
     if specs:
         parts.append(_CALLING)

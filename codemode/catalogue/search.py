@@ -6,22 +6,22 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from codemode._util.text import shorten
 from codemode.catalogue import keywords
 from codemode.catalogue.stubs import signature
 from codemode.errors import InputError
-from codemode.runs.rendering import shorten
 
 if TYPE_CHECKING:
     from codemode.client import Codemode
-    from codemode.registry.components import ComponentRegistry
     from codemode.registry.tools import ToolSpec
+    from codemode.registry.view import View
 
 _MAX_QUERY = 2000
 _FUSED = 100  # How far down each ranking is read.
 _DAMPING = 60  # The usual constant of reciprocal rank fusion.
 
 
-def search(view: ComponentRegistry, query: str, limit: int = 10, embedding_model: str | None = None) -> list[ToolSpec]:
+def search(view: View, query: str, limit: int = 10, embedding_model: str | None = None) -> list[ToolSpec]:
     """The view's best matches. A tool whose name is the whole query comes first."""
     if limit < 0:
         raise InputError(f"limit must be 0 or more, not {limit}")
@@ -32,16 +32,15 @@ def search(view: ComponentRegistry, query: str, limit: int = 10, embedding_model
         from codemode.catalogue import embeddings
 
         depth = max(limit, _FUSED)
-        names = _fuse(keywords.rank(view, query, depth), embeddings.rank(embedding_model, view._specs(), query, depth))
+        names = _fuse(keywords.rank(view, query, depth), embeddings.rank(embedding_model, view.specs(), query, depth))
     else:
         names = keywords.rank(view, query, limit)
-    present = view._shelf.specs
-    return [spec for name in dict.fromkeys([query, *names]) if name in view and (spec := present.get(name))][:limit]
+    return [spec for name in dict.fromkeys([query, *names]) if (spec := view.get(name))][:limit]
 
 
 def search_text(client: Codemode, query: str, limit: int = 10, tool_filter: Iterable[str] | None = None) -> str:
     """The best matches as stubs for a model to read, as many whole ones as fit `max_text_length`."""
-    matches = search(client.registry._filtered(tool_filter), query, limit, client.config.embedding_model)
+    matches = search(client.registry.view.filtered(tool_filter), query, limit, client.config.embedding_model)
     if not matches:
         return "No tool matches. Try other words, or fewer."
     stubs: list[str] = []

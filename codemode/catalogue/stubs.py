@@ -94,7 +94,7 @@ def _render(spec: ToolSpec, definitions: Definitions) -> _Stub:
 
     returns = ""
     if gives:
-        python = not isinstance(spec._options.output_schema, dict)
+        python = not isinstance(spec.options.output_schema, dict)
         result = Annotator(gives, definitions, is_result=True, python=python)
         returns = f" -> {result.annotation(gives, f'{spec.name}_result')}"
 

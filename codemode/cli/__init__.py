@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from codemode import CodemodeError, __version__
+from codemode._util.version import VERSION
+from codemode.errors import CodemodeError
 
 _COMMANDS = ["init", "docker", "tls", "serve", "validate", "run", "solve", "mcp", "doctor"]
 
@@ -27,6 +28,6 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(__version__, prog_name="codemode")
+@click.version_option(VERSION, prog_name="codemode")
 def main() -> None:
     """Run model-written Python in a kernel sandbox that calls your application's tools."""

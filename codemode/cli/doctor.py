@@ -10,7 +10,7 @@ from typing import Literal
 
 import click
 
-from codemode import __version__
+from codemode._util.version import VERSION
 from codemode.cli import validate
 from codemode.cli.options import config_option
 from codemode.client import Codemode
@@ -43,7 +43,7 @@ def command(config: Path | None) -> None:
 
 def _findings(config: Path | None) -> Iterator[Finding]:
     system = f"{platform.system()} {platform.release()} {platform.machine()}"
-    yield "ok", "version", f"Codemode {__version__}, Python {platform.python_version()}, {system}"
+    yield "ok", "version", f"Codemode {VERSION}, Python {platform.python_version()}, {system}"
     for subject, check in (("settings", _settings), ("executor", _executor), ("docker", _docker)):
         try:
             yield from check(config)

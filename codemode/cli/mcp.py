@@ -33,8 +33,8 @@ def command(
     """Serve execute and search_tools over MCP, in front of your tools and the config's mcpServers."""
     import asyncio
 
+    from codemode._util.extras import require
     from codemode.client import Codemode
-    from codemode.integrations import require
     from codemode.integrations.runner import Runner
     from codemode.sources.mcp.definitions import variables_beside
     from executor_sidecar.settings.loading import DEFAULT_FILE

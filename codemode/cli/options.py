@@ -10,7 +10,7 @@ from types import ModuleType
 
 import click
 
-from codemode.registry.components import ComponentRegistry
+from codemode.registry.components import ComponentRegistry, shelf_of
 
 config_option = click.option(
     "--config",
@@ -34,9 +34,9 @@ def load_tools(modules: Iterable[str]) -> ComponentRegistry:
         except Exception as error:
             raise click.ClickException(f"--tools {name}: {type(error).__name__}: {error}") from None
         own = [value for value in vars(module).values() if isinstance(value, ComponentRegistry)]
-        specs = [spec for theirs in own for spec in theirs._specs()]
+        specs = [spec for theirs in own for spec in theirs.view.specs()]
         for spec in specs:
-            registry._add(spec, overwrite=False)
+            shelf_of(registry).replace([], [spec])
         if not registry.discover_tools(module) and not specs:
             raise click.ClickException(f"--tools {name}: it has no @tool function and no ComponentRegistry with tools")
     return registry

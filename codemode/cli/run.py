@@ -7,12 +7,12 @@ from typing import BinaryIO
 
 import click
 
+from codemode._util.text import as_json
 from codemode.cli.options import config_option, load_tools, tools_option
 from codemode.client import Codemode
 from codemode.config import ClientConfig
 from codemode.errors import InputError
 from codemode.result import ExecutionResult, ToolCall
-from codemode.runs import rendering
 
 _MOST_BYTES_A_CHARACTER = 4
 
@@ -66,7 +66,7 @@ def command(
     with Codemode.from_client_config(settings, load_tools(tool_modules), approver=approver) as client:
         result = client.run(code, timeout=timeout, libraries=libraries, files=named, on_output=show)
     if result.has_value:
-        click.echo(("" if last["stdout"].endswith("\n") else "\n") + rendering.as_json(result.value))
+        click.echo(("" if last["stdout"].endswith("\n") else "\n") + as_json(result.value))
     _report(result, destination)
     sys.exit(0 if result.success else result.exit_code % 256 or 1)
 

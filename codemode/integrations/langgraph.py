@@ -16,10 +16,10 @@ from weakref import WeakKeyDictionary
 
 from codemode._util import threads
 from codemode._util.steps import Steps, Wait, either
+from codemode._util.text import jsonable
 from codemode.errors import CodemodeError
 from codemode.integrations.runner import Answer, Runner
 from codemode.result import ToolCall
-from codemode.runs.rendering import jsonable
 from codemode.runs.resuming import Claim
 
 # What LangGraph puts into a node's config. Outside a graph these are absent, and LangGraph isn't imported.

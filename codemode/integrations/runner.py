@@ -140,7 +140,7 @@ class Runner:
             return Answer(result, restarted)
         registry = self.client.registry
         view = registry if self._filter is None else registry.scoped(self._filter)
-        return Answer(result, restarted, advice(result.error, view))
+        return Answer(result, restarted, advice(result.error, view.view))
 
     @contextmanager
     def _session(self, context: Any, thread: object) -> Iterator[tuple[Session, bool]]:

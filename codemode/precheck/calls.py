@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from codemode.runs.rendering import META_TOOLS
+from codemode.registry.view import META_TOOLS
 
 _METHODS = ("run", "run_async", "map", "map_async")
 

@@ -10,16 +10,16 @@ import unicodedata
 from typing import Any
 
 from codemode._util.source import syntax_tree
+from codemode._util.text import shorten
 from codemode.catalogue import schemas
 from codemode.errors import ComponentNotFoundError
 from codemode.precheck.calls import Arguments, WrittenCall
 from codemode.precheck.certainty import certain_calls
 from codemode.precheck.survey import EXITS, REFLECTION, Survey
-from codemode.registry.components import ComponentRegistry
 from codemode.registry.near import near_names
 from codemode.registry.tools import ToolSpec
+from codemode.registry.view import META_TOOLS, View
 from codemode.result import ScriptError
-from codemode.runs.rendering import META_TOOLS, shorten
 
 _MAX_CODE = 50_000
 _AFFECTS_LATER_STEPS = re.compile(rf"\b(?:{'|'.join(sorted(EXITS | REFLECTION))}|import\s*\*|import\s+__main__)(?!\w)")
@@ -34,7 +34,7 @@ class Precheck:
         self._steps = 0
         self._in_doubt = False  # An earlier step may have replaced `tools`, or defined a function that exits.
 
-    def find_problem(self, code: str, view: ComponentRegistry) -> ScriptError | None:
+    def find_problem(self, code: str, view: View) -> ScriptError | None:
         self._steps += 1
         if self._in_doubt or len(code) > _MAX_CODE or (not code.isascii() and _COSTLY_TO_NORMALISE.search(code)):
             self._in_doubt = True
@@ -51,7 +51,7 @@ class Precheck:
             self._in_doubt = True
         return None
 
-    def _read(self, code: str, view: ComponentRegistry) -> ScriptError | None:
+    def _read(self, code: str, view: View) -> ScriptError | None:
         tree = syntax_tree(code)
         survey = Survey(tree)
         if not survey.tools_may_change:
@@ -62,11 +62,11 @@ class Precheck:
         return None
 
 
-def _problem_with(call: WrittenCall, view: ComponentRegistry) -> str | None:
+def _problem_with(call: WrittenCall, view: View) -> str | None:
     if call.tool in META_TOOLS:
         return None
     try:
-        spec = view._spec(call.tool)
+        spec = view.spec(call.tool)
     except ComponentNotFoundError as error:
         return str(error)
     root = schemas.input_of(spec)
@@ -105,7 +105,7 @@ def _mismatch(spec: ToolSpec, schema: dict[str, Any], arguments: Arguments) -> s
 
 def _takes_more_than_it_says(spec: ToolSpec) -> bool:
     """A pydantic field may answer to names that its schema leaves out, and a model may fill in what is missing."""
-    model: Any = spec._options.input_schema
+    model: Any = spec.options.input_schema
     if isinstance(model, dict):
         return False
     if model is None:

@@ -20,7 +20,7 @@ from codemode.config import ClientConfig
 from codemode.errors import ContinuationError
 from codemode.record.journal import Entry, Journal
 from codemode.record.request import Request
-from codemode.registry.components import ComponentRegistry
+from codemode.registry.view import View
 from codemode.result import CallStatus, ToolCall
 from executor_sidecar.wire import codec
 
@@ -72,7 +72,7 @@ class Paused:
     journal: Journal
 
 
-def seal(request: Request, view: ComponentRegistry, journal: Journal, config: ClientConfig) -> bytes:
+def seal(request: Request, view: View, journal: Journal, config: ClientConfig) -> bytes:
     positions = {key: position for position, key in enumerate(journal.entries)}
     body = _Body(
         id=os.urandom(16).hex(),
@@ -84,7 +84,7 @@ def seal(request: Request, view: ComponentRegistry, journal: Journal, config: Cl
         libraries=request.libraries,
         correlation_id=request.correlation_id,
         seed=request.seed,
-        tools=codec.encode(None if view._scope is None else sorted(view._scope), _UNLIMITED),
+        tools=codec.encode(None if view.scope is None else sorted(view.scope), _UNLIMITED),
         calls=[_store(entry) for entry in journal.entries.values()],
         reply_order=[positions[entry.key] for entry in journal.answered],
         clock=journal.clock,

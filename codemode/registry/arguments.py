@@ -26,8 +26,8 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 from pydantic_core import to_jsonable_python
 from typing_extensions import TypedDict
 
+from codemode._util.text import jsonable, shorten
 from codemode.registry import hints
-from codemode.runs.rendering import jsonable, shorten
 
 Arguments = dict[str, Any]
 _PROBLEMS_SHOWN = 5

@@ -32,6 +32,8 @@ class ToolOptions:
     input_schema: Schema | None = None
     output_schema: Schema | None = None
     requires_approval: Approval | None = None
+    read_only: bool | None = None
+    idempotent: bool | None = None
 
     def over(self, defaults: "ToolOptions") -> "ToolOptions":
         given = {field.name: value for field in fields(self) if (value := getattr(self, field.name)) is not None}
@@ -48,11 +50,14 @@ def tool(
     input_schema: Schema | None = None,
     output_schema: Schema | None = None,
     requires_approval: Approval = False,
+    read_only: bool = False,
+    idempotent: bool = False,
 ) -> Callable[[_Function], _Function]: ...
 def tool(function: Any = None, /, **options: Any) -> Any:
     """Mark a function as a tool, for `register` and `discover_tools`. It stays an ordinary function.
 
-    `requires_approval` may be a predicate, which gets the validated arguments as a dict.
+    `requires_approval` may be a predicate, which gets the validated arguments as a dict. `read_only` says that the
+    tool changes nothing, and `idempotent` that a second call with the same `current_call().id` changes nothing more.
     """
     marks = ToolOptions(**options)
 
@@ -89,7 +94,9 @@ class ToolSpec:
         self.name = options.name
         self.description = options.description or ""
         self.requires_approval = options.requires_approval or False
-        self._options = options
+        self.read_only = bool(options.read_only)
+        self.idempotent = bool(options.idempotent)
+        self.options = options
         if not isinstance(self.description, str):
             raise InputError(f"tool {self.name!r}: a description is text, not {type(self.description).__name__}")
         if not (isinstance(options.requires_approval, bool | None) or callable(options.requires_approval)):
@@ -103,8 +110,13 @@ class ToolSpec:
         return bool(
             self.source == earlier.source
             and self.requires_approval in (False, earlier.requires_approval)
-            and self._given_schema in (None, earlier._options.input_schema)
+            and self._given_schema in (None, earlier.options.input_schema)
         )
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether a call whose outcome is unknown may be made again, under the same id."""
+        return self.read_only or self.idempotent
 
     @cached_property
     def is_async(self) -> bool:
@@ -115,7 +127,7 @@ class ToolSpec:
     def parameters(self) -> "Parameters":
         from codemode.registry.arguments import parameters_of
 
-        return parameters_of(self.function, self._options.input_schema, as_given=bool(self._foreign))
+        return parameters_of(self.function, self.options.input_schema, as_given=bool(self._foreign))
 
     @property
     def input_schema(self) -> dict[str, Any]:
@@ -125,7 +137,7 @@ class ToolSpec:
     def output_schema(self) -> dict[str, Any] | None:
         from codemode.registry.arguments import output_schema_of
 
-        return output_schema_of(self._foreign.written if self._foreign else self.function, self._options.output_schema)
+        return output_schema_of(self._foreign.written if self._foreign else self.function, self.options.output_schema)
 
 
 def _inspect(source: Any) -> tuple[Callable[..., Any], ToolOptions]:

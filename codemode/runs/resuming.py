@@ -45,7 +45,7 @@ class Resumptions:
         }
         decisions = _decisions(pending, approve, deny)
         for call_id in filter(decisions.get, decisions):
-            invoker.view._spec(pending[call_id].name)  # An approval mustn't be spent on a tool that isn't here.
+            invoker.view.spec(pending[call_id].name)  # An approval mustn't be spent on a tool that isn't here.
         return _ResumedRun(
             client.config,
             client._connection,

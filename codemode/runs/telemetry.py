@@ -10,7 +10,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from codemode.errors import CodemodeError
-from codemode.runs.rendering import META_TOOLS
+from codemode.registry.view import META_TOOLS
 
 if TYPE_CHECKING:
     from codemode.result import ExecutionResult, ToolCall

@@ -183,13 +183,13 @@ def test_a_session_remembers_that_tools_was_rebound(client, earlier):
 )
 def test_awkward_code_is_let_through_quietly(registry, code):
     with warnings.catch_warnings(record=True, action="always") as caught:
-        assert Precheck().find_problem(f"tools.book(1)\n{code}", registry) is None
+        assert Precheck().find_problem(f"tools.book(1)\n{code}", registry.view) is None
     assert caught == []
 
 
 def test_code_that_does_not_mention_tools_is_not_parsed(registry, monkeypatch):
     monkeypatch.setattr("codemode.precheck.check.syntax_tree", pytest.fail)
-    assert Precheck().find_problem("print(1)", registry) is None
+    assert Precheck().find_problem("print(1)", registry.view) is None
 
 
 SIMPLE = ["tools.nope()"] * 3 + ["tools.book(1)", "tools.book()", "x = 0 and tools.nope()", "pass", "xs.clear()"]
@@ -231,7 +231,7 @@ def test_whatever_is_rejected_fails_in_plain_python(registry):
     rng, rejected = random.Random(1), 0
     for _ in range(4000):
         code = f"import sys\nfrom contextlib import suppress\n{random_block(rng, 3)}"
-        if Precheck().find_problem(code, registry):
+        if Precheck().find_problem(code, registry.view):
             rejected += 1
             with pytest.raises((AttributeError, TypeError, NameError, SyntaxError, RecursionError)):
                 exec(code, {"tools": OnlyBook(), "x": 0, "xs": [], "__name__": "__main__"})

@@ -40,7 +40,7 @@ def registry():
 
 
 def names(view, query, limit=10, model=None):
-    return [spec.name for spec in search(view, query, limit, model)]
+    return [spec.name for spec in search(view.view, query, limit, model)]
 
 
 @pytest.mark.parametrize(
@@ -193,7 +193,7 @@ def test_a_model_may_be_a_folder(registry, model_files, tmp_path):
 @pytest.mark.parametrize("folder", [".", "./absent"])
 def test_a_model_that_cannot_be_loaded_is_an_error(registry, folder):
     with pytest.raises(ConfigError, match=r"embedding_model .* can't be loaded"):
-        search(registry, "rain", 1, folder)
+        search(registry.view, "rain", 1, folder)
 
 
 FORKING = """
@@ -203,19 +203,19 @@ from codemode.catalogue.search import search
 
 registry, model, done = ComponentRegistry(), sys.argv[1], threading.Event()
 registry.register_tool("weather", print, "The forecast.", {})
-search(registry, "forecast", 1, model)
+search(registry.view, "forecast", 1, model)
 
 def churn():
     while not done.wait(0.001):
         registry.register_tool("other", print, "Churn.", {}, overwrite=True)
-        search(registry, "churn", 1, model)
+        search(registry.view, "churn", 1, model)
 
 threading.Thread(target=churn).start()
 statuses = []
 for _ in range(10):
     if not (child := os.fork()):
         signal.alarm(30)
-        os._exit(search(registry, "forecast", 1, model)[0].name != "weather")
+        os._exit(search(registry.view, "forecast", 1, model)[0].name != "weather")
     statuses.append(os.waitpid(child, 0)[1])
 done.set()
 print(set(statuses))

@@ -33,11 +33,11 @@ def stub(schema, name="t", description="", output=None):
     registry = ComponentRegistry()
     registry.register_tool(name, lambda **arguments: arguments, description, schema, output)
     load(registry)
-    return signature(registry._spec(name))
+    return signature(registry.view.spec(name))
 
 
 def load(registry):
-    exec(render_stubs(registry._specs()), namespace := {})
+    exec(render_stubs(registry.view.specs()), namespace := {})
     return namespace
 
 
@@ -105,7 +105,7 @@ class Node(BaseModel):
 def test_recursive_models_are_defined_once_for_all_tools(registry):
     registry.register_tool("plant", echo, input_schema=Node)
     registry.register_tool("prune", echo, input_schema=Node)
-    text = render_stubs(registry._specs())
+    text = render_stubs(registry.view.specs())
     assert text.count("(TypedDict)") == 1
     node = (namespace := load(registry))["Node"]
     assert typing.get_type_hints(node, namespace) == {
@@ -268,7 +268,7 @@ def test_a_call_written_from_the_stub_alone_is_accepted(registry):
     for number in range(300):
         registry.register_tool(f"t{number}", echo, input_schema=random_object(rng, 3))
     namespace = load(registry)
-    for spec in registry._specs():
+    for spec in registry.view.specs():
         args, kwargs = [], {}
         for parameter in inspect.signature(namespace[spec.name]).parameters.values():
             if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
@@ -301,4 +301,4 @@ def test_keys_and_streams_are_shown_as_a_script_gets_them(registry, hint, shown)
     def look(size: Size = Size.SMALL) -> hint: ...
 
     load(registry)
-    assert signature(registry._spec("look")) == f'def look(size: Literal["s"] = "s") -> {shown}: ...'
+    assert signature(registry.view.spec("look")) == f'def look(size: Literal["s"] = "s") -> {shown}: ...'

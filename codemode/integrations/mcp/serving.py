@@ -16,13 +16,13 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 from pydantic import BaseModel, Field, ValidationError
 
-from codemode import __version__
 from codemode._util import steps, threads
+from codemode._util.text import jsonable
+from codemode._util.version import VERSION
 from codemode.catalogue.search import search_text
 from codemode.errors import CodemodeError
 from codemode.integrations.runner import Runner, Script
 from codemode.result import ToolCall
-from codemode.runs.rendering import jsonable
 
 _SEARCH = "Find the tools that scripts can call, by what they do. Returns their Python signatures, best first."
 _NOBODY_TO_ASK = (
@@ -64,7 +64,7 @@ def build_server(runner: Runner) -> Any:
             problem = str(error)
         return _result(f"ERROR: {problem}", failed=True)
 
-    make: Any = partial(Server, "codemode", version=__version__)
+    make: Any = partial(Server, "codemode", version=VERSION)
     if not hasattr(Server, "call_tool"):  # Release 2 takes handlers as arguments, and release 1 through decorators.
         return make(
             on_list_tools=lambda request, params: list_tools(),

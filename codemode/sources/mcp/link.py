@@ -13,7 +13,7 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared._httpx_utils import create_mcp_http_client
 
-from codemode import __version__
+from codemode._util.version import VERSION
 from codemode.sources.mcp.definitions import Definition
 
 _T = TypeVar("_T")
@@ -118,7 +118,7 @@ class Link:
                         return
                     relay, relayed = anyio.create_memory_object_stream[Any]()
                     group.start_soon(self._relay, incoming, relay)
-                    client = types.Implementation(name="codemode", version=__version__)
+                    client = types.Implementation(name="codemode", version=VERSION)
                     with relayed:
                         async with ClientSession(
                             relayed, outgoing, message_handler=self._on_message, client_info=client

@@ -15,16 +15,16 @@ from contextvars import Context
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from codemode._util.extras import require
+from codemode._util.text import jsonable
 from codemode.errors import ComponentAlreadyExistsError, ConfigError
-from codemode.integrations import require
 from codemode.record.request import is_unicode
 from codemode.registry.tools import ToolOptions, ToolSpec
-from codemode.runs.rendering import jsonable
 from codemode.sources.mcp import results
 from codemode.sources.mcp.definitions import Definition
 
 if TYPE_CHECKING:
-    from codemode.registry.components import ComponentRegistry
+    from codemode.registry.view import Shelf
     from codemode.sources.mcp.link import Link
 
 _T = TypeVar("_T")
@@ -38,9 +38,9 @@ _background: set[asyncio.Task[None]] = set()
 class McpServer:
     """An MCP server whose tools are in a registry. It ends with `close`, with the registry, or at exit."""
 
-    def __init__(self, registry: ComponentRegistry, name: str, definition: Definition) -> None:
+    def __init__(self, shelf: Shelf, name: str, definition: Definition) -> None:
         self.name = name
-        self._registry = registry
+        self._shelf = shelf
         self._definition = definition
         self._specs: list[ToolSpec] = []
         self._listing: list[dict[str, Any]] = []
@@ -57,10 +57,10 @@ class McpServer:
     def close(self) -> None:
         """Take its tools out of the registry, and end its process or connection."""
         with _lock:
-            if self._registry._shelf.servers.get(self.name) is self:
-                del self._registry._shelf.servers[self.name]
+            if self._shelf.sources.get(self.name) is self:
+                del self._shelf.sources[self.name]
         self._disconnect()
-        self._registry._replace(self._specs, [])
+        self._shelf.replace(self._specs, [])
         self._specs = []
 
     def __enter__(self) -> Self:
@@ -69,7 +69,7 @@ class McpServer:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _release(self) -> None:
+    def release(self) -> None:
         """Clients that share a registry share its servers. The last to leave closes them."""
         with _lock:
             self._holders -= 1
@@ -123,7 +123,7 @@ class McpServer:
             )
             for tool in {tool["name"]: tool for tool in listing}.values()  # Pages may overlap.
         ]
-        self._registry._replace(self._specs, specs)
+        self._shelf.replace(self._specs, specs)
         self._specs, self._listing = specs, listing
 
     def _caller(self, tool: dict[str, Any]) -> Callable[..., Any]:
@@ -153,7 +153,7 @@ class McpServer:
         raise ConnectionError(f"MCP server {self.name!r} turned the call away with HTTP 400 or 404, so nothing ran")
 
 
-def add(registry: ComponentRegistry, definitions: Mapping[str, Definition]) -> list[McpServer]:
+def add(shelf: Shelf, definitions: Mapping[str, Definition]) -> list[McpServer]:
     """Start servers side by side. If one fails, none is left behind."""
     if definitions:
         require("mcp", "codemode.sources.mcp.link")
@@ -163,12 +163,12 @@ def add(registry: ComponentRegistry, definitions: Mapping[str, Definition]) -> l
             for name, definition in definitions.items():
                 if not (isinstance(name, str) and name):
                     raise ConfigError(f"an MCP server's name is text, not {name!r}")
-                server = registry._shelf.servers.get(name) or McpServer(registry, name, definition)
+                server = shelf.sources.get(name) or McpServer(shelf, name, definition)
                 if server._definition != definition:
                     raise ComponentAlreadyExistsError(
                         f"a different MCP server is registered as {name!r}; close it first"
                     )
-                registry._shelf.servers[name] = server
+                shelf.sources[name] = server
                 server._holders += 1
                 servers.append(server)
         for server, started in [(server, _submit(server._link())) for server in servers]:
@@ -178,7 +178,7 @@ def add(registry: ComponentRegistry, definitions: Mapping[str, Definition]) -> l
                 raise ConfigError(f"MCP server {server.name!r} can't be used: {error}") from None
     except BaseException:
         for server in servers:
-            server._release()
+            server.release()
         raise
     return servers
 
