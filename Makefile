@@ -7,13 +7,13 @@ PROTOC := .venv-proto/bin/python -m grpc_tools.protoc -Iexecutor_sidecar/wire=pr
 # Trust the machine's certificate store, as pip does, so that private indexes work.
 export UV_SYSTEM_CERTS := 1
 
-.PHONY: demo test lint proto e2e conformance bench soak pins
+.PHONY: demo test lint proto e2e released conformance bench soak pins
 
 demo: .venv/.core
 	$(BIN)/python examples/demo.py
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/e2e
+	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/e2e --ignore tests/released
 
 lint: .venv/.dev .venv-proto/.ready
 	$(BIN)/ruff check .
@@ -30,6 +30,9 @@ proto: .venv-proto/.ready
 
 e2e: .venv/.dev
 	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder tests/e2e
+
+released: .venv/.dev
+	$(BIN)/pytest -q -n 2 tests/released
 
 conformance: .venv/.dev
 	$(UV) pip install -q -p .venv -c constraints.txt seaborn

@@ -29,13 +29,14 @@ class Sidecar:
     """Listens once it is made. Use it in `with`, or call `close`.
 
     Keyword arguments are the executor's settings; `api_key` is random unless given, and None means no key.
-    `config` is a codemode.yaml for the others.
+    `config` is a codemode.yaml for the others, and `python` the interpreter whose Codemode it runs.
 
         with Sidecar(max_concurrent_runs=1) as sidecar:
             client = connect(**sidecar.client_settings)
     """
 
-    def __init__(self, *, unix=False, config=None, **settings):
+    def __init__(self, *, unix=False, config=None, python=sys.executable, **settings):
+        self._python = python
         self.directory = Path(tempfile.mkdtemp(prefix="sidecar-"))  # Short enough for a socket's path.
         self._config = [str(Path(config).absolute())] if config else []
         self._log = self.directory / "log"
@@ -106,7 +107,7 @@ class Sidecar:
                 environment[f"CODEMODE_{name.upper()}"] = json.dumps(value) if isinstance(value, list) else str(value)
         before = len(self.events("listening"))
         with self._log.open("ab") as log:
-            command = [sys.executable, "-m", "executor_sidecar", *self._config]
+            command = [self._python, "-m", "executor_sidecar", *self._config]
             self.process = subprocess.Popen(
                 command, cwd=self.directory, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )

@@ -1,0 +1,87 @@
+"""What a release offered keeps working."""
+
+import json
+import os
+import re
+import sys
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+from support.deployments import run
+from support.server import Sidecar
+
+HERE = Path(__file__).parent
+PAYMENTS = HERE.parent / "stored" / "payments.py"
+# Defaults that were changed on purpose, because the released one gave a wrong result. Each needs its reason.
+CORRECTED = {}
+
+
+def printed(python, *arguments, **variables):
+    return json.loads(run([python, *arguments], env=os.environ | variables).stdout)
+
+
+def breaks(old, new):
+    """The promises that are gone or changed, and what callers of a released function or command must newly supply."""
+    for key, value in old["promises"].items():
+        if (today := new["promises"].get(key, "gone")) != value and key not in CORRECTED:
+            yield f"{key}: {value} -> {today}"
+    for key in set(new["required"]) - set(old["required"]):
+        if re.split(r"\(| argument| -", key)[0] in old["promises"]:
+            yield f"{key}: now required"
+
+
+def test_names_signatures_flags_settings_and_protocol_fields_are_only_added(released):
+    old, new = printed(released, HERE / "surface.py"), printed(sys.executable, HERE / "surface.py")
+    samples = [
+        "Codemode.run(timeout) default",
+        "codemode docker logs -f",
+        "$CODEMODE_MCP_TOKEN",
+        "codemode.v1.Start.seed",
+    ]
+    assert old["promises"].keys() >= {*samples, "$CODEMODE_COMPOSE_REPLICAS", "codemode.yaml executor.warm_workers"}
+    assert list(breaks(old, new)) == []
+
+
+def test_the_comparison_allows_additions_and_nothing_else():
+    old = {"promises": {"f": "function", "f(a) at position": 0, "g": "function"}, "required": []}
+    added = {"promises": old["promises"] | {"h": "function"}, "required": ["h(a)"]}
+    broken = {"promises": {"f": "function", "f(a) at position": 1}, "required": ["f(b)"]}
+    assert list(breaks(old, added)) == []
+    assert list(breaks(old, broken)) == ["f(a) at position: 0 -> 1", "g: function -> gone", "f(b): now required"]
+
+
+@pytest.mark.parametrize("old_side", ["client", "executor"])
+def test_a_client_and_an_executor_of_different_releases_work_together(released, old_side):
+    client, executor = (released, sys.executable) if old_side == "client" else (sys.executable, released)
+    with Sidecar(python=executor) as sidecar:
+        variables = {f"CODEMODE_{name.upper()}": value for name, value in sidecar.client_settings.items()}
+        report = printed(client, HERE / "application.py", **variables)
+    row = {"to": "north", "amount": Decimal("12.50"), "due": date(2030, 5, 1), "tags": {"open"}, "scan": b"\xff"}
+    assert report == {
+        "calls": [f"[{row}, [0, 2, 4]]", "read\n", ["invoices", "double", "double", "double"]],
+        "failures": [["error", 2], ["rejected", 1], "timeout"],
+        "files": {"out.bin": 2**21},
+        "session": [None, None, 9],
+        "pause": ["awaiting_approval", [2, "paid"], "", True],
+        "awaited": "[2, 4]",
+        "healthy": True,
+        "msgspec": True,
+    }
+
+
+def test_a_continuation_that_the_release_wrote_resumes(released):
+    secret = {"CODEMODE_CONTINUATION_SECRET": "shared by both releases"}
+    pending = printed(released, PAYMENTS, "pause", "ledger", "paused", **secret)
+    answer = printed(
+        sys.executable, PAYMENTS, "resume", "ledger", "paused", *(call["id"] for call in pending), **secret
+    )
+    assert answer == [["paid", "the call to pay was denied"], "answered\n"]
+    assert [json.loads(line) for line in Path("ledger").read_text().splitlines()][1:] == pending[:1]
+
+
+def test_a_project_that_the_release_set_up_is_valid(released):
+    run([released, "-m", "codemode", "init"])
+    checked = run([sys.executable, "-m", "codemode", "validate"])
+    assert "The settings are valid" in checked.stdout and not checked.stderr
