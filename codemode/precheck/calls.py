@@ -20,6 +20,8 @@ class Arguments:
 
 @dataclass(frozen=True)
 class WrittenCall:
+    """A call whose tool is named in the source. `method` is run, map or an async twin."""
+
     tool: str
     method: str
     node: ast.Call

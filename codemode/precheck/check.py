@@ -5,6 +5,7 @@ So whenever it is in doubt, or the code would cost too much to read, it lets the
 """
 
 import inspect
+import math
 import re
 import unicodedata
 from typing import Any
@@ -14,8 +15,7 @@ from codemode._util.text import shorten
 from codemode.catalogue import schemas
 from codemode.errors import ComponentNotFoundError
 from codemode.precheck.calls import Arguments, WrittenCall
-from codemode.precheck.certainty import certain_calls
-from codemode.precheck.survey import EXITS, REFLECTION, Survey
+from codemode.precheck.certainty import EXITS, REFLECTION, Script
 from codemode.registry.near import near_names
 from codemode.registry.tools import ToolSpec
 from codemode.registry.view import META_TOOLS, View
@@ -35,6 +35,7 @@ class Precheck:
         self._in_doubt = False  # An earlier step may have replaced `tools`, or defined a function that exits.
 
     def find_problem(self, code: str, view: View) -> ScriptError | None:
+        """The error of the first call that is bound to fail, if there is one."""
         self._steps += 1
         if self._in_doubt or len(code) > _MAX_CODE or (not code.isascii() and _COSTLY_TO_NORMALISE.search(code)):
             self._in_doubt = True
@@ -53,12 +54,12 @@ class Precheck:
 
     def _read(self, code: str, view: View) -> ScriptError | None:
         tree = syntax_tree(code)
-        survey = Survey(tree)
-        if not survey.tools_may_change:
-            for call in certain_calls(tree, survey, first_step=self._steps == 1):
+        script = Script(tree, first_step=self._steps == 1)
+        if not script.tools_may_change:
+            for call in script.certain_calls([*tree.body]):
                 if problem := _problem_with(call, view):
                     return ScriptError("ToolError", shorten(problem, 2000), call.node.lineno)
-        self._in_doubt = survey.tools_may_change or bool(survey.exits)
+        self._in_doubt = script.tools_may_change or script.first_exit < math.inf
         return None
 
 
