@@ -82,7 +82,7 @@ def start(config: Path | None, port: int | None, **options: Any) -> None:
     click.echo(f"{status.name} is {'' if changed else 'already '}{status.state} at {status.url}")
     if status.isolation and not status.isolation["landlock_abi"]:
         click.echo(f"Warning: {_isolation(status.isolation)}", err=True)
-    for warning in (*warnings(client), *_mismatches(settings, client, status)):
+    for warning in (*warnings(client, {}), *_mismatches(settings, client, status)):
         click.echo(f"Warning: {warning}", err=True)
     if status.url and not _leads_to(client.executor_url, status.url):
         click.echo(

@@ -53,9 +53,9 @@ def _findings(config: Path | None) -> Iterator[Finding]:
 
 
 def _settings(config: Path | None) -> Iterator[Finding]:
-    settings, _ = validate.checked_settings(config)
+    settings, _, servers = validate.checked_settings(config)
     yield "ok", "settings", str(settings.config_file) if settings.config_file.exists() else "no codemode.yaml"
-    for warning in validate.warnings(settings):
+    for warning in validate.warnings(settings, servers):
         yield "note", "settings", warning
 
 

@@ -113,7 +113,7 @@ def _variable(setting: str) -> str:
 def _present_settings() -> dict[str, Any]:
     """What this folder's files say. The environment is gone with the next shell."""
     try:
-        from_yaml, from_dotenv, _ = ClientConfig._sources(None).values()
+        from_yaml, from_dotenv, _ = ClientConfig.sources(None).values()
     except SettingsError as error:
         raise ConfigError(str(error)) from None
     return from_yaml | from_dotenv

@@ -27,6 +27,7 @@ tools_option = click.option(
 
 
 def load_tools(modules: Iterable[str]) -> ComponentRegistry:
+    """One registry with the tools of these modules or files."""
     registry = ComponentRegistry()
     for name in modules:
         try:

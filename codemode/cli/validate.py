@@ -20,6 +20,8 @@ from codemode.project import certificates, envfile
 from codemode.sources.mcp import definitions
 from executor_sidecar.settings.loading import Settings
 
+Servers = dict[str, definitions.Definition]
+
 _RENEWAL_DAYS = 30
 _READ_ELSEWHERE = ("CODEMODE_COMPOSE_", "CODEMODE_MCP_TOKEN")
 _CERTIFICATES = ("tls_ca_file", "tls_cert_file", "tls_client_cert_file")
@@ -34,24 +36,28 @@ def command(config: Path | None, show_all: bool) -> None:
 
     It connects to nothing, and starts no server.
     """
-    settings, docker = checked_settings(config)
+    settings, docker, servers = checked_settings(config)
     for group, prefix in ((settings, ""), (docker, "docker.")):
-        for name, value, origin in _rows(group, _settings_file(config)):
+        for name, value, origin in _rows(group):
             if origin or show_all:
                 click.echo(f"{prefix + name:28}{value}  ({origin or 'default'})")
-    for name, server in _servers(config or settings.config_file).items():  # Arguments and URLs may hold keys.
+    for name, server in servers.items():  # Arguments and URLs may hold keys.
         click.echo(f"{'mcpServers.' + name:27} {server.command[0] if server.command else server.transport or 'http'}")
-    for warning in warnings(settings, config):
+    for warning in warnings(settings, servers):
         click.echo(f"Warning: {warning}", err=True)
     where = f"the executor at {settings.executor_url}" if settings.executor_url else "the embedded executor"
     click.echo(f"The settings are valid. Scripts run in {where}.")
 
 
-def checked_settings(config: Path | None) -> tuple[ClientConfig, DockerSettings]:
+def checked_settings(config: Path | None) -> tuple[ClientConfig, DockerSettings, Servers]:
     """Raises ConfigError for what would stop the client, or an executor that is configured here."""
-    ours = _settings_file(config)
+    # As in `from_config`, an MCP client's file gives only servers.
+    ours = None if config and definitions.is_client_file(config, ClientConfig.sections()) else config
     settings, docker = ClientConfig.from_file(ours), DockerSettings.from_file(ours)
-    _servers(config or settings.config_file)
+    path = config or settings.config_file
+    servers = definitions.read(path) if path.exists() else {}
+    if servers and not find_spec("mcp"):
+        raise ConfigError(f'{path}: mcpServers needs the mcp extra: in the checkout, pip install ".[mcp]"')
     if settings.require_remote and not settings.executor_url:
         raise ConfigError("require_remote forbids the embedded executor; set executor_url")
     for name, path in _files_in_use(settings).items():
@@ -65,7 +71,7 @@ def checked_settings(config: Path | None) -> tuple[ClientConfig, DockerSettings]
         tls_context(settings)
     if settings.api_key or settings.tls_cert_file or settings.tls_require_client_auth:
         check_executor(settings)
-    return settings, docker
+    return settings, docker, servers
 
 
 def check_executor(settings: ClientConfig) -> None:
@@ -92,7 +98,7 @@ def check_executor(settings: ClientConfig) -> None:
         ) from None
 
 
-def warnings(settings: ClientConfig, config: Path | None = None) -> Iterator[str]:
+def warnings(settings: ClientConfig, servers: Servers) -> Iterator[str]:
     """What works, but is probably not meant."""
     dotenv = settings.config_file.with_name(".env")
     variables = envfile.read(dotenv)
@@ -123,23 +129,8 @@ def warnings(settings: ClientConfig, config: Path | None = None) -> Iterator[str
     hosts = Address.parse(settings.executor_url).hosts if settings.executor_url else ()
     if not _client_uses_tls(settings) and any(host not in certificates.DEFAULT_NAMES for host, _ in hosts):
         yield "the key, scripts and their data cross the network in plain text; set tls_enabled or use https://"
-    yield from _server_warnings(_servers(config or settings.config_file))
 
-
-def _settings_file(config: Path | None) -> Path | None:
-    """As in `from_config`, an MCP client's file gives only servers."""
-    return None if config and definitions.is_client_file(config, ClientConfig.sections()) else config
-
-
-def _servers(path: Path) -> dict[str, definitions.Definition]:
-    servers = definitions.read(path) if path.exists() else {}
-    if servers and not find_spec("mcp"):
-        raise ConfigError(f'{path}: mcpServers needs the mcp extra: in the checkout, pip install ".[mcp]"')
-    return servers
-
-
-def _server_warnings(servers: dict[str, definitions.Definition]) -> Iterator[str]:
-    """Only warnings, since the file may be meant for another machine, or another PATH."""
+    # These are only warnings, since the file may be meant for another machine, or another PATH.
     for name, server in servers.items():
         if not (server.command and server.cwd):
             continue
@@ -166,7 +157,8 @@ def _files_in_use(settings: ClientConfig) -> dict[str, Path]:
     return {name: path for name in names if (path := getattr(settings, name))}
 
 
-def _rows(settings: Settings, config: Path | None) -> Iterator[tuple[str, str, str | None]]:
-    origins = {name: os.path.basename(place) for place, found in settings._sources(config).items() for name in found}
+def _rows(settings: Settings) -> Iterator[tuple[str, str, str | None]]:
+    sources = settings.sources(settings.config_file if settings.config_file.exists() else None)
+    origins = {name: os.path.basename(place) for place, found in sources.items() for name in found}
     for name, value in settings.model_dump(mode="json").items():  # This masks secrets.
         yield name, value if isinstance(value, str) else json.dumps(value), origins.get(name)

@@ -40,6 +40,7 @@ _MAX_ROUNDS = 30
 
 
 def wheels_for(libraries: Iterable[str], config: ClientConfig, describe: Callable[[], pb.Description]) -> list[Wheel]:
+    """The wheels to send for a run's `libraries`. Raises LibraryError for one that isn't allowed or can't be had."""
     wanted = list(_requirements(libraries))
     if not wanted:
         return []

@@ -27,6 +27,8 @@ _fetching = threading.Lock()  # Runs that want the same library fetch it once.
 
 @dataclass(frozen=True)
 class Wheel:
+    """A file in the cache, and what it requires."""
+
     path: Path
     version: str
     sha256: str
@@ -44,6 +46,7 @@ class WheelStore:
         self._directory = (root or default) / target
 
     def get(self, needs: dict[str, SpecifierSet]) -> dict[str, Wheel]:
+        """The newest cached wheel that meets each need, fetched first if there is none."""
         try:
             self._directory.mkdir(0o700, parents=True, exist_ok=True)
             if any(self._find(*need) is None for need in needs.items()):

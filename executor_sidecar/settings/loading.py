@@ -64,7 +64,7 @@ class Settings(BaseSettings):
         cls = type(self)
         try:
             _refuse_unknown(arguments, cls.model_fields, cls.__name__)
-            sources = {**cls._sources(_path), cls.__name__: arguments}
+            sources = {**cls.sources(_path), cls.__name__: arguments}
             values = {name: value for source in sources.values() for name, value in source.items()}
             try:
                 super().__init__(**values)
@@ -90,7 +90,7 @@ class Settings(BaseSettings):
         raise NotImplementedError
 
     @classmethod
-    def _sources(cls, named: str | os.PathLike[str] | None) -> dict[str, dict[str, Any]]:
+    def sources(cls, named: str | os.PathLike[str] | None) -> dict[str, dict[str, Any]]:
         """What the YAML file, .env and the environment say, in that order and not yet validated."""
         path = Path(named or DEFAULT_FILE).absolute()
         return {
