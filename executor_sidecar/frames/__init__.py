@@ -37,6 +37,7 @@ class Job(msgspec.Struct):
     session: bool = False
     max_value_bytes: int = 1024
     max_tool_calls: int = 0
+    timeout: float = 0
 
 
 class Failure(msgspec.Struct):
@@ -50,6 +51,8 @@ class Outcome(msgspec.Struct):
     status: Literal["OK", "ERROR", "REJECTED", "TIMEOUT", "OUT_OF_MEMORY", "CRASHED"] = "OK"
     exit_code: int = 0
     error: Failure | None = None
+    variables: list[str] = []
+    value_note: str = ""
 
 
 Frame = tuple[int, bool, int, bytes]  # kind, more, id, data

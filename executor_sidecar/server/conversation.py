@@ -182,7 +182,8 @@ class Conversation:
             scope.callback(executor.admission.leave)
             worker, workspace = self._session or self._new_worker(start, scope)
             limits = intake.agree_limits(executor.settings, start.limits)
-            job = intake.receive_uploads(start, limits, self._events, workspace)
+            timeout = min(start.timeout or executor.settings.code_timeout, executor.settings.max_timeout)
+            job = intake.receive_uploads(start, limits, self._events, workspace, timeout)
             worker.listening = True
             worker.send(job, wait=False)  # First, so that it works while we get ready to listen.
             if start.session:

@@ -59,6 +59,8 @@ def finished(outcome: Outcome, *, timeout: float, max_memory_bytes: int, session
         limit = f"the run needed more than its {max_memory_bytes >> 20:,} MiB of memory (max_memory_bytes)"
         error.type, error.message = "MemoryError", f"{limit}: {error.message}".removesuffix(": ")
     message = pb.Finished(status=outcome.status, exit_code=exit_code, session_alive=session_alive)
+    message.variables.extend(outcome.variables)
+    message.value_note = outcome.value_note
     if outcome.status != "OK":
         line = error.line if 0 <= error.line < 2**32 else 0
         message.error.CopyFrom(pb.Error(type=error.type, message=error.message, line=line, traceback=error.traceback))

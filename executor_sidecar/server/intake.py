@@ -99,7 +99,7 @@ def take_worker(
     return executor.pool.take(preload, Special(libraries=[cache.path(digest) for digest in digests]))
 
 
-def receive_uploads(start: pb.Start, limits: pb.Limits, events: Events, workspace: Workspace) -> bytes:
+def receive_uploads(start: pb.Start, limits: pb.Limits, events: Events, workspace: Workspace, timeout: float) -> bytes:
     """Write the run's files, and return the frames that start it."""
     prelude = []
     prelude_size = file_count = files_size = 0
@@ -134,5 +134,6 @@ def receive_uploads(start: pb.Start, limits: pb.Limits, events: Events, workspac
         session=start.session,
         max_value_bytes=limits.max_value_bytes,
         max_tool_calls=limits.max_tool_calls,
+        timeout=timeout,
     )
     return b"".join([*prelude, *frames(Kind.JOB, msgpack.encode(job))])

@@ -46,6 +46,8 @@ class Workspace:
         present = set()
         for name, status in walk(self._root):
             present.add(name)
+            if status.st_mode & stat.S_ISVTX:  # That bit marks the worker's copy of the script's own source.
+                continue
             if stat.S_ISREG(status.st_mode) and self._known.get(name) != _version(status):
                 changed[name] = status.st_size
         self._known = {name: version for name, version in self._known.items() if name in present}

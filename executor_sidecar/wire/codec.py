@@ -34,10 +34,19 @@ class CodecError(ValueError):
     """A value can't cross the bridge, or bytes aren't a value."""
 
 
-def encode(value: object, limit: int, *, place: str = "value", lenient: bool = False, envelope: int = 0) -> bytes:
+def encode(
+    value: object,
+    limit: int,
+    *,
+    place: str = "value",
+    lenient: bool = False,
+    envelope: int = 0,
+    fallback: Callable[[Any], object] | None = None,
+) -> bytes:
     """Encode a value of at most `limit` bytes.
 
     `place` names it in errors. `lenient` sends unknown types as their repr.
+    `fallback` gives what to send for an unknown type, or for an iterable that has no rule of its own.
     `envelope` is the number of outer levels that don't count towards the depth limit.
     """
     max_depth = MAX_DEPTH + envelope
@@ -48,7 +57,7 @@ def encode(value: object, limit: int, *, place: str = "value", lenient: bool = F
         exact = False
     if not exact:
         try:
-            payload = _pack_lowered(_Lowering(limit, lenient).lower(value, max_depth))
+            payload = _pack_lowered(_Lowering(limit, lenient, fallback).lower(value, max_depth))
         except _UnsupportedError as error:
             path = error.path[:-1] if envelope and type(value) is list else error.path
             where = place + "".join(f"[{key!r}]" for key in reversed(path))
@@ -116,9 +125,10 @@ class _UnsupportedError(Exception):
 class _Lowering:
     """Rewrites a value in the types that MessagePack carries unchanged."""
 
-    def __init__(self, limit: int, lenient: bool) -> None:
+    def __init__(self, limit: int, lenient: bool, fallback: Callable[[Any], object] | None) -> None:
         self._items_left = limit  # Each item takes a byte, so this ends an endless iterator.
         self._lenient = lenient
+        self._fallback = fallback
 
     def lower(self, value: Any, depth_left: int, hashable: bool = False) -> Any:
         kind = type(value)
@@ -165,6 +175,8 @@ class _Lowering:
                 return convert(value)
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        if self._fallback:
+            return self._fallback(value)
         if isinstance(value, Iterable) and not isinstance(value, IOBase | type):
             return _Items(value)
         if self._lenient:

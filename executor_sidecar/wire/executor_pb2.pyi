@@ -198,16 +198,20 @@ class Output(_message.Message):
     def __init__(self, stderr: bool = ..., data: _Optional[bytes] = ..., skipped: _Optional[int] = ...) -> None: ...
 
 class Finished(_message.Message):
-    __slots__ = ("status", "exit_code", "error", "session_alive")
+    __slots__ = ("status", "exit_code", "error", "session_alive", "variables", "value_note")
     STATUS_FIELD_NUMBER: _ClassVar[int]
     EXIT_CODE_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     SESSION_ALIVE_FIELD_NUMBER: _ClassVar[int]
+    VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    VALUE_NOTE_FIELD_NUMBER: _ClassVar[int]
     status: Status
     exit_code: int
     error: Error
     session_alive: bool
-    def __init__(self, status: _Optional[_Union[Status, str]] = ..., exit_code: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., session_alive: bool = ...) -> None: ...
+    variables: _containers.RepeatedScalarFieldContainer[str]
+    value_note: str
+    def __init__(self, status: _Optional[_Union[Status, str]] = ..., exit_code: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., session_alive: bool = ..., variables: _Optional[_Iterable[str]] = ..., value_note: _Optional[str] = ...) -> None: ...
 
 class Error(_message.Message):
     __slots__ = ("type", "message", "line", "traceback")

@@ -139,6 +139,8 @@ class Finished(Struct):
     error: Failure | None = None
     session_alive: bool = False
     usage: Usage = Usage()
+    variables: list[str] = []
+    value_note: str = ""
 
 
 HostMessage = Start | Reply | Probe | Hold | Stop
