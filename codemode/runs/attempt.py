@@ -20,7 +20,7 @@ from executor_sidecar.wire import executor_pb2 as pb
 if TYPE_CHECKING:
     from codemode.runs.run import Run
 
-_LIMITS = [field.name for field in pb.Limits.DESCRIPTOR.fields]
+_LIMITS = [field.name for field in pb.Limits.DESCRIPTOR.fields[:5]]
 _kind_of = methodcaller("WhichOneof", "kind")
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 

@@ -1,6 +1,7 @@
 """A gRPC channel to one executor or its replicas, and what its failures mean."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -16,8 +17,9 @@ from codemode.errors import (
     ExecutorOverloadedError,
     InputError,
 )
-from codemode.transport.stream import StreamLostError
 from executor_sidecar.wire import MESSAGE_BYTES, SERVICE
+
+Diagnose = Callable[[str], str | None]
 
 _NEVER_CONNECTED = "last error: "  # What gRPC puts before the cause when no address took the connection.
 _BALANCING = {"loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": SERVICE}}
@@ -33,11 +35,11 @@ _OPTIONS: list[tuple[str, int | str]] = [
 
 
 def open_channel(address: Address, config: ClientConfig | None) -> grpc.Channel:
-    """`config` is None for an embedded executor, which needs neither TLS nor balancing."""
-    try:
-        target = address.target()
-    except OSError as error:
-        raise StreamLostError(grpc.StatusCode.UNAVAILABLE, str(error)) from None
+    """`config` is None for an embedded executor, which needs neither TLS nor balancing.
+
+    Raises OSError if no name in a list resolves.
+    """
+    target = address.target()
     options = [*_OPTIONS, ("grpc.service_config", json.dumps(_BALANCING))] if config and address.hosts else _OPTIONS
     if config is None or not (address.tls or config.tls_enabled):
         return grpc.insecure_channel(target, options)
@@ -52,28 +54,26 @@ def open_channel(address: Address, config: ClientConfig | None) -> grpc.Channel:
     return grpc.secure_channel(target, credentials, options)
 
 
-def explain(loss: StreamLostError, name: str, config: ClientConfig | None) -> CodemodeError:
+def explain(code: grpc.StatusCode, details: str, name: str, diagnose: Diagnose | None) -> CodemodeError:
     """The error for a failed stream. Plain ExecutorConnectionError and its subclass are worth a retry."""
-    match loss.code:
+    match code:
         case grpc.StatusCode.UNAUTHENTICATED:
             return ExecutorAuthError(
-                f"{name} refused this client: {loss.details}. Set CODEMODE_EXECUTOR_API_KEY to the executor's key"
+                f"{name} refused this client: {details}. Set CODEMODE_EXECUTOR_API_KEY to the executor's key"
             )
         case grpc.StatusCode.RESOURCE_EXHAUSTED:
-            return ExecutorOverloadedError(f"{name}: {loss.details}. Try again later, or add capacity")
+            return ExecutorOverloadedError(f"{name}: {details}. Try again later, or add capacity")
         case grpc.StatusCode.INVALID_ARGUMENT:
-            return InputError(f"{name} refused the run: {loss.details}")
+            return InputError(f"{name} refused the run: {details}")
         case grpc.StatusCode.UNIMPLEMENTED:
-            return ConfigError(f"{name} can't serve this client: {loss.details}")
-        case grpc.StatusCode.UNAVAILABLE if config and _NEVER_CONNECTED in loss.details:
-            from codemode.transport.diagnosis import find_mismatch
-
-            if mismatch := find_mismatch(config, loss.details):
+            return ConfigError(f"{name} can't serve this client: {details}")
+        case grpc.StatusCode.UNAVAILABLE if diagnose and _NEVER_CONNECTED in details:
+            if mismatch := diagnose(details):
                 return ExecutorAuthError(f"{name} {mismatch}")
-    cause = loss.details.rpartition(_NEVER_CONNECTED)[2].removeprefix("UNKNOWN: ").removeprefix("UNAVAILABLE: ")
+    cause = details.rpartition(_NEVER_CONNECTED)[2].removeprefix("UNKNOWN: ").removeprefix("UNAVAILABLE: ")
     if cause.endswith("backend unhealthy"):  # It answered the health check with NOT_SERVING.
         cause = "the executor is shutting down"
-    remedy = ". Check executor_url, and that it runs: `codemode docker status`" if config else ""
+    remedy = ". Check executor_url, and that it runs: `codemode docker status`" if diagnose else ""
     return ExecutorConnectionError(f"can't reach {name}: {unquote(cause).rstrip('.')}{remedy}")
 
 

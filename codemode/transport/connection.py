@@ -1,32 +1,26 @@
-"""A client's link to its executor: made on first use, made anew after a failure, shared by all its runs."""
+"""A client's way to its executor: made on first use, made anew after a failure, shared by all its runs."""
 
 from __future__ import annotations
 
 import os
 import threading
-import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 from codemode._util.addresses import Address
 from codemode.config import ClientConfig
-from codemode.errors import CodemodeError, ConfigError, ExecutorAuthError, ExecutorConnectionError
+from codemode.errors import CodemodeError, ConfigError
 from codemode.transport.embedded import EmbeddedExecutor
-from executor_sidecar.wire import HEARTBEAT_SECONDS, SERVICE
+from codemode.transport.link import FailedLink, Link
 
 # gRPC is imported late: an embedded executor starts while it loads, and a client that a
 # pre-forking server has made but not used leaves it untouched.
 if TYPE_CHECKING:
-    import grpc
-
+    from codemode.transport.remote import Remote
+    from codemode.transport.remote_link import RemoteLink
     from codemode.transport.stream import Stream, StreamLostError
     from executor_sidecar.wire import executor_pb2 as pb
 
-# Keeping a stream open saves time, but ties runs to one replica.
-_RUNS_A_REMOTE_STREAM = 8
-_REMOTE_STREAM_SECONDS = 5
-_MAX_IDLE_STREAMS = 16
-
-_grpc_user: int | None = None  # The process in which a channel was first opened.
+_grpc_user: int | None = None  # The process that first used gRPC.
 
 
 class Connection:
@@ -36,163 +30,92 @@ class Connection:
         self._config = config
         self._remote = None if embedded else Address.parse(config.executor_url or "")
         self._confined = confined
+        self.is_remote = not embedded
         self.name = "the embedded executor" if embedded else f"the executor at {config.executor_url}"
-        key = None if embedded else config.executor_api_key
-        self._metadata = [("authorization", f"Bearer {key.get_secret_value()}")] if key else []
         self._lock = threading.Lock()
         self._embedded: EmbeddedExecutor | None = None
-        self._channel: grpc.Channel | None = None
-        self._stub: Any = None
-        self._idle: list[Stream] = []
-        self._streams: set[Stream] = set()
-        self._closed = threading.Event()
-        self._watched = False
+        self._executor: Remote | None = None
+        self._closed = False
 
     @property
     def is_open(self) -> bool:
-        return self._channel is not None
+        return bool(self._executor and self._executor.is_open)
 
-    def stream(self, *, fresh: bool = False) -> Stream:
-        refuse_after_fork()
-        with self._lock:
-            while self._idle and not fresh:
-                if self._is_reusable(stream := self._idle.pop()):
-                    return stream
-                stream.close()
-            self._connect()
-            from codemode.transport.stream import Stream
+    def open(self, *, session: bool) -> Link:
+        """A link for one run, or for a session's steps. This neither waits nor raises: a failure arrives as Lost."""
+        try:
+            return self._reach().open(session=session)
+        except CodemodeError as error:
+            return FailedLink(error)
 
-            stream = Stream(self._stub.Run, self._metadata)
-            self._streams.add(stream)
-            return stream
-
-    def put_back(self, stream: Stream) -> None:
-        stream.runs += 1
-        if self._is_reusable(stream) and len(self._idle) < _MAX_IDLE_STREAMS:
-            self._idle.append(stream)
+    def put_back(self, link: Link | Stream) -> None:
+        """Take back the link of a run that has finished. It isn't used again, though what lies below it may be."""
+        if hasattr(link, "detach") and self._executor:
+            self._executor.put_back(cast("RemoteLink", link))
         else:
-            stream.close()
+            link.close()
 
     def describe(self, timeout: float | None = None) -> pb.Description:
         """Ask the executor about itself, once. Raises what a run would."""
-        refuse_after_fork()
-        with self._lock:
-            self._start_embedded()
-        import grpc
-
-        from codemode.transport.stream import StreamLostError
-        from executor_sidecar.wire import executor_pb2 as pb
-
-        try:
-            with self._lock:
-                self._connect()
-                describe = self._stub.Describe
-            timeout = timeout or self._config.executor_timeout
-            answer: pb.Description = describe(pb.DescribeRequest(), timeout=timeout, metadata=self._metadata)
-            return answer
-        except grpc.RpcError as error:
-            raise self.failed(StreamLostError(error.code(), error.details() or "")) from None
-        except StreamLostError as loss:
-            raise self.failed(loss) from None
+        return self._reach().describe(timeout or self._config.executor_timeout)
 
     def is_serving(self) -> bool:
-        """Whether the executor accepts this client, and isn't draining."""
+        """Whether the executor accepts this client, and can start runs."""
         try:
             self.describe()
+            return self._reach().is_healthy()
         except CodemodeError:
             return False
-        import grpc
-        from grpc_health.v1 import health_pb2, health_pb2_grpc
-
-        try:
-            check = health_pb2_grpc.HealthStub(self._channel).Check  # type: ignore[arg-type,attr-defined]
-            answer = check(health_pb2.HealthCheckRequest(service=SERVICE), timeout=self._config.executor_timeout)
-        except grpc.RpcError:
-            return False
-        return bool(answer.status == health_pb2.HealthCheckResponse.SERVING)
-
-    def start(self) -> None:
-        """Have an embedded executor on its way before gRPC is imported."""
-        refuse_after_fork()
-        if self._channel is None:
-            with self._lock:
-                self._start_embedded()
-
-    def failed(self, loss: StreamLostError) -> CodemodeError:
-        """Note a failure, and return the error that explains it."""
-        from codemode.transport.channel import explain
-
-        error = explain(loss, self.name, self._config if self._remote else None)
-        if type(error) in (ExecutorConnectionError, ExecutorAuthError):
-            with self._lock:  # The next run dials at once. Streams on the old channel keep it alive.
-                self._channel = None
-        return error
 
     def close(self) -> None:
         if _grpc_user not in (None, os.getpid()):
             return
         with self._lock:
-            self._closed.set()
-            for stream in self._streams:
-                stream.close(CodemodeError("the client was closed"))
-            self._streams.clear()
-            self._idle.clear()
-            if self._channel:
-                self._channel.close()
-            if self._embedded:
-                self._embedded.close()
-            self._channel = self._stub = self._embedded = None
+            self._closed = True
+            self._let_go()
 
-    def _is_reusable(self, stream: Stream) -> bool:
-        if stream.closed or self._remote is None:
-            return not stream.closed
-        young = time.monotonic() - stream.opened < _REMOTE_STREAM_SECONDS
-        return young and stream.runs < _RUNS_A_REMOTE_STREAM and len(self._remote.hosts) <= 1
-
-    def _start_embedded(self) -> None:
-        if self._closed.is_set():
-            raise CodemodeError("the client was closed")
-        if self._remote or (self._embedded and self._embedded.alive()):
-            return
+    def _let_go(self) -> None:
+        if self._executor:
+            self._executor.close()
         if self._embedded:
             self._embedded.close()
-        self._channel = None
-        self._embedded = EmbeddedExecutor(self._config, confined=self._confined)
+        self._executor = self._embedded = None
 
-    def _connect(self) -> None:
+    def _reach(self) -> Remote:
         global _grpc_user
-        self._start_embedded()
-        if self._channel:
-            return
-        from codemode.transport.channel import open_channel
-        from executor_sidecar.wire.executor_pb2_grpc import ExecutorStub
+        refuse_after_fork()
+        with self._lock:
+            if self._closed:
+                raise CodemodeError("the client was closed")
+            if not (self._remote or (self._embedded and self._embedded.alive())):
+                if self._embedded:  # Its links end by themselves, in a way that lets their runs try again.
+                    self._embedded.close()
+                self._executor = self._embedded = None
+                self._embedded = EmbeddedExecutor(self._config, confined=self._confined)
+            if self._executor is None:
+                from codemode.transport.remote import Remote
 
-        if self._embedded:
-            self._embedded.wait_until_ready()
-        _grpc_user = os.getpid()
-        if self._remote:
-            self._channel = open_channel(self._remote, self._config)
-        elif self._embedded:
-            self._channel = open_channel(self._embedded.address, None)
-        self._stub = ExecutorStub(self._channel)
-        if not self._watched:
-            self._watched = True
-            threading.Thread(target=self._end_silent_streams, name="codemode-watchdog", daemon=True).start()
+                _grpc_user = os.getpid()
+                if child := self._embedded:
+                    self._executor = Remote(child.address, self._config, self.name, child.wait_until_ready)
+                else:
+                    self._executor = Remote(cast(Address, self._remote), self._config, self.name)
+            return self._executor
 
-    def _end_silent_streams(self) -> None:
-        import grpc
+    # For runs that use a Stream in place of a Link.
 
-        from codemode.transport.stream import StreamLostError
+    def start(self) -> None:
+        self._reach()
 
-        patience = self._config.executor_timeout
-        silence = f"it was silent for {patience:g} s (executor_timeout)"
-        while not self._closed.wait(HEARTBEAT_SECONDS / 2):
-            for stream in self._streams.copy():
-                since = stream.waiting_since
-                if stream.closed:
-                    self._streams.discard(stream)
-                elif since and time.monotonic() - since > patience + HEARTBEAT_SECONDS:
-                    stream.close(StreamLostError(grpc.StatusCode.DEADLINE_EXCEEDED, silence))
+    def stream(self, *, fresh: bool = False) -> Stream:
+        from codemode.transport.stream import Stream
+
+        return Stream(self._reach(), self._config.executor_timeout)
+
+    def failed(self, loss: StreamLostError) -> CodemodeError:
+        if self._executor is None:
+            return CodemodeError("the client was closed")
+        return self._executor.failed(loss.code, loss.details)
 
 
 def refuse_after_fork() -> None:

@@ -67,3 +67,30 @@ class Link(Protocol):
 
     def close(self, error: CodemodeError | None = None) -> None:
         """End the link from any thread, at any time, also twice. A run on it gets Lost, with `error` if given."""
+
+
+class FailedLink:
+    """The Link of a run that failed before it had one."""
+
+    def __init__(self, error: CodemodeError) -> None:
+        self._events: list[LinkEvent] = [Lost(error, str(error))]
+        self._watcher: tuple[AbstractEventLoop, Callable[[], object]] | None = None
+
+    def send(self, message: HostMessage) -> None: ...
+    def flush(self) -> None: ...
+    def close(self, error: CodemodeError | None = None) -> None: ...
+
+    def receive(self, timeout: float | None) -> list[LinkEvent]:
+        events, self._events = self._events, []
+        return events
+
+    def wake(self) -> None:
+        if watcher := self._watcher:
+            watcher[0].call_soon_threadsafe(lambda: watcher is self._watcher and watcher[1]())
+
+    def watch(self, loop: AbstractEventLoop, ready: Callable[[], object]) -> None:
+        self._watcher = loop, ready
+        self.wake()
+
+    def unwatch(self) -> None:
+        self._watcher = None

@@ -8,8 +8,10 @@ from typing import Any
 
 import grpc
 
-from executor_sidecar.wire import PIECE_BYTES, pieces
+from codemode.transport.remote import Remote
+from executor_sidecar.wire import HEARTBEAT_SECONDS, PIECE_BYTES, pieces
 from executor_sidecar.wire import executor_pb2 as pb
+from executor_sidecar.wire.executor_pb2_grpc import ExecutorStub
 
 _MAX_UNSENT_BYTES = 128 << 20
 _SMALL_REPLY_BYTES = 1024  # Not worth counting, as the number of calls is limited.
@@ -26,7 +28,7 @@ class StreamLostError(Exception):
 
 
 class Stream:
-    def __init__(self, method: Any, metadata: list[tuple[str, str]]) -> None:
+    def __init__(self, remote: Remote, patience: float) -> None:
         self.opened = time.monotonic()
         self.runs = 0
         self.waiting_since: float | None = None
@@ -36,9 +38,19 @@ class Stream:
         self._room = threading.Condition()
         self._fault: Exception | None = None
         self.closed = False
-        self._call = method(self._messages(), metadata=metadata)
+        self._call: Any = ExecutorStub(remote.channel()).Run(self._messages(), metadata=remote.metadata)
         if not self._call.add_callback(self._release):
             self._release()
+        remote.adopt(self)
+        threading.Thread(target=self._end_if_silent, args=(patience,), daemon=True).start()
+
+    def _end_if_silent(self, patience: float) -> None:
+        while not self.closed:
+            with self._room:
+                self._room.wait_for(lambda: self.closed, HEARTBEAT_SECONDS / 2)
+            if (since := self.waiting_since) and time.monotonic() - since > patience + HEARTBEAT_SECONDS:
+                silence = f"it was silent for {patience:g} s (executor_timeout)"
+                self.close(StreamLostError(grpc.StatusCode.DEADLINE_EXCEEDED, silence))
 
     def send(self, events: Iterable[pb.HostEvent]) -> None:
         """Queue events. A generator is read only as fast as the executor takes them."""

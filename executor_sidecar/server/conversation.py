@@ -148,7 +148,7 @@ class Conversation:
                 run.hold(event.hold)
                 run.worker.send(frame(Kind.HOLD, frame_id=event.hold))
             case "stop":
-                run.stop()
+                run.stop(event.stop.reason)
 
     def _begin(self, start: pb.Start) -> None:
         if self._run and self._run.worker.listening:

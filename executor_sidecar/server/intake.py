@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from executor_sidecar.server.executor import Executor
     from executor_sidecar.settings.executor import ExecutorSettings
 
-_LIMITS = [field.name for field in pb.Limits.DESCRIPTOR.fields]
+_LIMITS = ["max_output_bytes", "max_value_bytes", "max_files_bytes", "max_file_count", "max_tool_calls"]
 _NO_NODE = (
     "the executor has no Node.js. Install it so that `node` is on the executor's PATH, "
     "or build the image with `codemode docker build --node`"

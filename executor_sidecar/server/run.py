@@ -7,7 +7,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from msgspec import MsgspecError, msgpack
 
@@ -18,6 +18,7 @@ from executor_sidecar.server.workspace import FilesError, Workspace
 from executor_sidecar.server.zygotes import Worker
 from executor_sidecar.wire import HEARTBEAT_SECONDS, PIECE_BYTES
 from executor_sidecar.wire import executor_pb2 as pb
+from executor_sidecar.wire.messages import StopReason
 from executor_sidecar.worker.plan import INTERRUPT
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ class Run:
         self._held_since: float | None = None
         self._hold_left = settings.max_approval_wait
         self._interrupted = False
+        self._stop_reason: str | None = None
         self._calls = 0
         self._verdict: Outcome | None = None  # Ours, which overrides the worker's own account.
         self._over = False
@@ -72,8 +74,9 @@ class Run:
         if self._time_left() < -_GRACE_SECONDS[self._session]:
             self.end(Outcome("TIMEOUT"))
 
-    def stop(self) -> None:
+    def stop(self, reason: str) -> None:
         """End the script early; in a session, so that the state survives where it can."""
+        self._stop_reason = reason.upper() if reason in get_args(StopReason) else None
         self._held_since, self._deadline = None, min(self._deadline, time.monotonic())
         if self._session:
             self._interrupt()
@@ -200,7 +203,7 @@ class Run:
             if outcome.status == "OK":
                 outcome = Outcome("ERROR", 1, Failure("LimitError", str(error)))
 
-        self.status = outcome.status
+        self.status = (outcome.status == "TIMEOUT" and self._stop_reason) or outcome.status
         finished = endings.finished(
             outcome,
             timeout=self._timeout,

@@ -113,11 +113,13 @@ class FilePiece(_message.Message):
     def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ..., more: bool = ...) -> None: ...
 
 class Signal(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("reason",)
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    reason: str
+    def __init__(self, reason: _Optional[str] = ...) -> None: ...
 
 class Start(_message.Message):
-    __slots__ = ("protocol", "code", "language", "timeout", "env", "correlation_id", "seed", "session", "depth", "limits", "wheels", "replay_time")
+    __slots__ = ("protocol", "code", "language", "timeout", "env", "correlation_id", "seed", "session", "depth", "limits", "wheels", "replay_time", "tenant", "stored", "hurried")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -137,6 +139,9 @@ class Start(_message.Message):
     LIMITS_FIELD_NUMBER: _ClassVar[int]
     WHEELS_FIELD_NUMBER: _ClassVar[int]
     REPLAY_TIME_FIELD_NUMBER: _ClassVar[int]
+    TENANT_FIELD_NUMBER: _ClassVar[int]
+    STORED_FIELD_NUMBER: _ClassVar[int]
+    HURRIED_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     code: str
     language: Language
@@ -149,21 +154,34 @@ class Start(_message.Message):
     limits: Limits
     wheels: _containers.RepeatedCompositeFieldContainer[Wheel]
     replay_time: float
-    def __init__(self, protocol: _Optional[int] = ..., code: _Optional[str] = ..., language: _Optional[_Union[Language, str]] = ..., timeout: _Optional[float] = ..., env: _Optional[_Mapping[str, str]] = ..., correlation_id: _Optional[str] = ..., seed: _Optional[bytes] = ..., session: bool = ..., depth: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., wheels: _Optional[_Iterable[_Union[Wheel, _Mapping]]] = ..., replay_time: _Optional[float] = ...) -> None: ...
+    tenant: str
+    stored: bool
+    hurried: bool
+    def __init__(self, protocol: _Optional[int] = ..., code: _Optional[str] = ..., language: _Optional[_Union[Language, str]] = ..., timeout: _Optional[float] = ..., env: _Optional[_Mapping[str, str]] = ..., correlation_id: _Optional[str] = ..., seed: _Optional[bytes] = ..., session: bool = ..., depth: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., wheels: _Optional[_Iterable[_Union[Wheel, _Mapping]]] = ..., replay_time: _Optional[float] = ..., tenant: _Optional[str] = ..., stored: bool = ..., hurried: bool = ...) -> None: ...
 
 class Limits(_message.Message):
-    __slots__ = ("max_output_bytes", "max_value_bytes", "max_files_bytes", "max_file_count", "max_tool_calls")
+    __slots__ = ("max_output_bytes", "max_value_bytes", "max_files_bytes", "max_file_count", "max_tool_calls", "max_memory_bytes", "max_disk_bytes", "max_timeout", "max_concurrent_runs", "max_sessions")
     MAX_OUTPUT_BYTES_FIELD_NUMBER: _ClassVar[int]
     MAX_VALUE_BYTES_FIELD_NUMBER: _ClassVar[int]
     MAX_FILES_BYTES_FIELD_NUMBER: _ClassVar[int]
     MAX_FILE_COUNT_FIELD_NUMBER: _ClassVar[int]
     MAX_TOOL_CALLS_FIELD_NUMBER: _ClassVar[int]
+    MAX_MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MAX_DISK_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MAX_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    MAX_CONCURRENT_RUNS_FIELD_NUMBER: _ClassVar[int]
+    MAX_SESSIONS_FIELD_NUMBER: _ClassVar[int]
     max_output_bytes: int
     max_value_bytes: int
     max_files_bytes: int
     max_file_count: int
     max_tool_calls: int
-    def __init__(self, max_output_bytes: _Optional[int] = ..., max_value_bytes: _Optional[int] = ..., max_files_bytes: _Optional[int] = ..., max_file_count: _Optional[int] = ..., max_tool_calls: _Optional[int] = ...) -> None: ...
+    max_memory_bytes: int
+    max_disk_bytes: int
+    max_timeout: float
+    max_concurrent_runs: int
+    max_sessions: int
+    def __init__(self, max_output_bytes: _Optional[int] = ..., max_value_bytes: _Optional[int] = ..., max_files_bytes: _Optional[int] = ..., max_file_count: _Optional[int] = ..., max_tool_calls: _Optional[int] = ..., max_memory_bytes: _Optional[int] = ..., max_disk_bytes: _Optional[int] = ..., max_timeout: _Optional[float] = ..., max_concurrent_runs: _Optional[int] = ..., max_sessions: _Optional[int] = ...) -> None: ...
 
 class Wheel(_message.Message):
     __slots__ = ("filename", "sha256")
@@ -198,20 +216,32 @@ class Output(_message.Message):
     def __init__(self, stderr: bool = ..., data: _Optional[bytes] = ..., skipped: _Optional[int] = ...) -> None: ...
 
 class Finished(_message.Message):
-    __slots__ = ("status", "exit_code", "error", "session_alive", "variables", "value_note")
+    __slots__ = ("status", "exit_code", "error", "session_alive", "usage", "variables", "value_note")
     STATUS_FIELD_NUMBER: _ClassVar[int]
     EXIT_CODE_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     SESSION_ALIVE_FIELD_NUMBER: _ClassVar[int]
+    USAGE_FIELD_NUMBER: _ClassVar[int]
     VARIABLES_FIELD_NUMBER: _ClassVar[int]
     VALUE_NOTE_FIELD_NUMBER: _ClassVar[int]
     status: Status
     exit_code: int
     error: Error
     session_alive: bool
+    usage: Usage
     variables: _containers.RepeatedScalarFieldContainer[str]
     value_note: str
-    def __init__(self, status: _Optional[_Union[Status, str]] = ..., exit_code: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., session_alive: bool = ..., variables: _Optional[_Iterable[str]] = ..., value_note: _Optional[str] = ...) -> None: ...
+    def __init__(self, status: _Optional[_Union[Status, str]] = ..., exit_code: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., session_alive: bool = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., variables: _Optional[_Iterable[str]] = ..., value_note: _Optional[str] = ...) -> None: ...
+
+class Usage(_message.Message):
+    __slots__ = ("cpu_ms", "peak_memory_bytes", "queued_ms")
+    CPU_MS_FIELD_NUMBER: _ClassVar[int]
+    PEAK_MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    QUEUED_MS_FIELD_NUMBER: _ClassVar[int]
+    cpu_ms: float
+    peak_memory_bytes: int
+    queued_ms: float
+    def __init__(self, cpu_ms: _Optional[float] = ..., peak_memory_bytes: _Optional[int] = ..., queued_ms: _Optional[float] = ...) -> None: ...
 
 class Error(_message.Message):
     __slots__ = ("type", "message", "line", "traceback")
