@@ -121,7 +121,8 @@ def test_a_kept_stream_that_has_gone_stale_costs_no_attempt(dial):
     connection = dial(executor_url=f"http://127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}")
     server.start()
     for _ in range(3):
-        assert until(link := begin(connection, "1"))[-1] == Finished("OK")
+        link = begin(connection, "1")
+        assert until(link)[-1] == Finished("OK")
         connection.put_back(link)
     server.stop(0)
 

@@ -14,9 +14,8 @@ from codemode import (
     ConfigError,
     ExecutorAuthError,
     ExecutorConnectionError,
-    certificates,
-    private_files,
 )
+from codemode.project import certificates, private_files
 from codemode.transport.diagnosis import find_mismatch
 from executor_sidecar.wire import SERVICE, executor_pb2
 
