@@ -7,7 +7,7 @@ from docker.errors import APIError, ImageNotFound
 
 from codemode.deploy.engine import DockerError
 from docker import DockerClient
-from executor_sidecar.wire import executor_pb2 as pb
+from executor_sidecar.wire.messages import Description
 
 # This runs in the base image, where pip's copy of packaging is the only one that is sure to exist.
 _DESCRIBE = """
@@ -46,7 +46,7 @@ def pull(client: DockerClient, image: str) -> None:
         ) from None
 
 
-def describe(client: DockerClient, image: str) -> pb.Description:
+def describe(client: DockerClient, image: str) -> Description:
     container = client.containers.create(
         image,
         entrypoint=["python3", "-c", _DESCRIBE],
@@ -66,7 +66,7 @@ def describe(client: DockerClient, image: str) -> pb.Description:
             raise _unfit(image, "it has no python3" if lacks_python else str(error.explanation)) from None
         if container.wait()["StatusCode"]:
             raise _unfit(image, container.logs(stdout=False, tail=1).decode(errors="replace").strip())
-        return pb.Description(**json.loads(container.logs(stderr=False).splitlines()[-1]))
+        return Description(**json.loads(container.logs(stderr=False).splitlines()[-1]))
     finally:
         container.remove(v=True, force=True)
 

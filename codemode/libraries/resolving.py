@@ -18,7 +18,7 @@ from packaging.version import InvalidVersion
 from codemode.config import ClientConfig
 from codemode.errors import LibraryError
 from codemode.libraries.wheels import Wheel, WheelStore
-from executor_sidecar.wire import executor_pb2 as pb
+from executor_sidecar.wire.messages import Description
 
 __all__ = ["Wheel", "resolve", "wheels_for"]
 
@@ -39,7 +39,7 @@ _ARCHIVES = (".whl", ".zip", ".tar", ".gz", ".tgz", ".bz2", ".tbz", ".xz", ".txz
 _MAX_ROUNDS = 30
 
 
-def wheels_for(libraries: Iterable[str], config: ClientConfig, describe: Callable[[], pb.Description]) -> list[Wheel]:
+def wheels_for(libraries: Iterable[str], config: ClientConfig, describe: Callable[[], Description]) -> list[Wheel]:
     """The wheels to send for a run's `libraries`. Raises LibraryError for one that isn't allowed or can't be had."""
     wanted = list(_requirements(libraries))
     if not wanted:
@@ -71,7 +71,7 @@ def _requirements(libraries: Iterable[str]) -> Iterable[Requirement]:
         yield requirement
 
 
-def resolve(wanted: list[Requirement], executor: pb.Description, store: WheelStore) -> list[Wheel]:
+def resolve(wanted: list[Requirement], executor: Description, store: WheelStore) -> list[Wheel]:
     """Choose wheels until all that they require is met. There is no backtracking: a conflict is an error."""
     chosen: dict[str, Wheel] = {}
     for _ in range(_MAX_ROUNDS):
@@ -108,7 +108,7 @@ def _needs(wanted: list[Requirement], chosen: dict[str, Wheel], markers: dict[st
     return {name: reduce(and_, parts) for name, parts in specifiers.items()}
 
 
-def _has(executor: pb.Description, name: str, specifier: SpecifierSet) -> bool:
+def _has(executor: Description, name: str, specifier: SpecifierSet) -> bool:
     return name in executor.packages and _allows(specifier, executor.packages[name])
 
 

@@ -19,7 +19,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import parse_wheel_filename
 
 from codemode.errors import LibraryError
-from executor_sidecar.wire import executor_pb2 as pb
+from executor_sidecar.wire.messages import Description
 
 _FETCH_SECONDS = 600
 _fetching = threading.Lock()  # Runs that want the same library fetch it once.
@@ -38,7 +38,7 @@ class Wheel:
 class WheelStore:
     """The host's cache, with one directory for each Python and platform."""
 
-    def __init__(self, root: Path | None, executor: pb.Description) -> None:
+    def __init__(self, root: Path | None, executor: Description) -> None:
         self._python = executor.python_version
         self._platforms = list(executor.platforms)
         default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "codemode", "wheels")

@@ -14,7 +14,7 @@ from codemode.runs.dispatch import Dispatcher, ProtocolError
 from codemode.runs.output import Output
 from codemode.runs.supervision import Supervisor, Verdict
 from codemode.transport.stream import Stream
-from executor_sidecar.wire import PROTOCOL, check_file_name, codec, pieces
+from executor_sidecar.wire import check_file_name, codec, pieces
 from executor_sidecar.wire import executor_pb2 as pb
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ class Attempt:
     def _opening(self) -> Iterator[pb.HostEvent]:
         run, request = self._run, self._run.request
         start = pb.Start(
-            protocol=PROTOCOL,
+            protocol=1,
             code=request.code,
             language=request.language,
             timeout=run.timeout_for_attempt(),

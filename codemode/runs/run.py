@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from codemode.runs.attempt import Attempt
     from codemode.transport.stream import Stream, StreamLostError
     from executor_sidecar.wire import executor_pb2 as pb
+    from executor_sidecar.wire.messages import Description
 
 OnOutput = Callable[[str, str], Any]
 
@@ -191,7 +192,7 @@ class Run:
                 return self._crash(furthest, "ExecutorLost", f"the run was cut off and can't be continued: {error}")
             self.log("run_retried", logging.WARNING, reason=str(error), replayed_calls=len(self.journal.entries))
 
-    def _describe_executor(self) -> pb.Description:
+    def _describe_executor(self) -> Description:
         return retrying(self.config, self.connection.describe)
 
     def _try(self, fresh: bool) -> ExecutionResult:

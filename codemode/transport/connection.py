@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from codemode.transport.remote import Remote
     from codemode.transport.remote_link import RemoteLink
     from codemode.transport.stream import Stream, StreamLostError
-    from executor_sidecar.wire import executor_pb2 as pb
+    from executor_sidecar.wire.messages import Description
 
 _grpc_user: int | None = None  # The process that first used gRPC.
 
@@ -55,7 +55,7 @@ class Connection:
         else:
             link.close()
 
-    def describe(self, timeout: float | None = None) -> pb.Description:
+    def describe(self, timeout: float | None = None) -> Description:
         """Ask the executor about itself, once. Raises what a run would."""
         return self._reach().describe(timeout or self._config.executor_timeout)
 

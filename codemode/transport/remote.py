@@ -18,9 +18,11 @@ from codemode.errors import CodemodeError, ExecutorAuthError, ExecutorConnection
 from codemode.transport.call import Call
 from codemode.transport.channel import explain, open_channel
 from codemode.transport.remote_link import RemoteLink
+from codemode.transport.translation import description
 from executor_sidecar.wire import SERVICE
 from executor_sidecar.wire import executor_pb2 as pb
 from executor_sidecar.wire.executor_pb2_grpc import ExecutorStub
+from executor_sidecar.wire.messages import Description
 
 # Keeping a stream open saves time, but ties runs to one replica.
 _RUNS_A_STREAM = 8
@@ -93,13 +95,12 @@ class Remote:
     def explain(self, code: grpc.StatusCode, details: str, then: Callable[[CodemodeError], object]) -> None:
         self._in_turn(lambda: then(self.failed(code, details)))
 
-    def describe(self, timeout: float) -> pb.Description:
+    def describe(self, timeout: float) -> Description:
         describe = ExecutorStub(self.channel()).Describe
         try:
-            answer: pb.Description = describe(pb.DescribeRequest(), timeout=timeout, metadata=self.metadata)
+            return description(describe(pb.DescribeRequest(), timeout=timeout, metadata=self.metadata))
         except grpc.RpcError as error:
             raise self.failed(error.code(), error.details() or "") from None
-        return answer
 
     def is_healthy(self) -> bool:
         from grpc_health.v1 import health_pb2, health_pb2_grpc

@@ -12,14 +12,17 @@ from executor_sidecar.wire import executor_pb2 as pb
 
 _S = TypeVar("_S", bound=Struct)
 _ENDINGS: dict[int, Any] = {number: name for name, number in pb.Status.items()}
-_AS_THEY_ARE = set(messages.Start.__struct_fields__) - {"limits", "wheels", "files", "inputs", "clock"}
+_AS_THEY_ARE = set(messages.Start.__struct_fields__) - {"limits", "wheels", "files", "inputs", "clock", "needs_dialect"}
+_LATER_LIMITS = ("max_memory_bytes", "max_disk_bytes", "max_timeout", "max_concurrent_runs", "max_sessions")
 
 
 def start_event(start: messages.Start) -> pb.HostEvent:
     """The event that begins a run. `uploads` follow it."""
+    # An older executor would skip these fields without a word, so it has to refuse a run that relies on one.
+    later = [start.stored, start.hurried, start.needs_dialect, *(getattr(start.limits, name) for name in _LATER_LIMITS)]
     return pb.HostEvent(
         start=pb.Start(
-            protocol=PROTOCOL,
+            protocol=PROTOCOL if any(later) else 1,
             limits=structs.asdict(start.limits),
             wheels=[pb.Wheel(filename=Path(wheel.path).name, sha256=wheel.sha256) for wheel in start.wheels],
             **{name: getattr(start, name) for name in _AS_THEY_ARE},
@@ -72,7 +75,8 @@ def message_for(event: pb.ExecutorEvent) -> messages.ExecutorMessage | None:
         case "output":
             return _copy(event.output, messages.Output)
         case "started":
-            return messages.Started(event.started.timeout, _copy(event.started.limits, messages.Limits))
+            started = event.started
+            return messages.Started(started.timeout, _copy(started.limits, messages.Limits), started.dialect)
         case "stalled":
             return messages.Stalled(event.stalled)
         case "abandoned":
@@ -89,6 +93,17 @@ def message_for(event: pb.ExecutorEvent) -> messages.ExecutorMessage | None:
                 end.value_note,
             )
     return None
+
+
+def description(answer: pb.Description) -> messages.Description:
+    """An executor's answer to Describe."""
+    return structs.replace(
+        _copy(answer, messages.Description),
+        platforms=list(answer.platforms),
+        markers=dict(answer.markers),
+        packages=dict(answer.packages),
+        load=_copy(answer.load, messages.Load),
+    )
 
 
 def _copy(source: object, kind: type[_S]) -> _S:

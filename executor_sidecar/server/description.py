@@ -9,7 +9,7 @@ from packaging.tags import platform_tags
 from packaging.utils import canonicalize_name as normalise
 
 from executor_sidecar.wire import PROTOCOL
-from executor_sidecar.wire import executor_pb2 as pb
+from executor_sidecar.wire.messages import Description
 from executor_sidecar.worker.confinement import import_paths
 
 __all__ = ["describe_python", "installed_packages", "normalise"]
@@ -28,11 +28,11 @@ def installed_packages() -> dict[str, str]:
 
 
 @cache
-def describe_python() -> pb.Description:
-    return pb.Description(
+def describe_python() -> Description:
+    return Description(
         protocol=PROTOCOL,
         python_version=platform.python_version(),
-        platforms=platform_tags(),
+        platforms=list(platform_tags()),
         markers={name: str(value) for name, value in default_environment().items()},
         packages=installed_packages(),
     )

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import grpc
+from msgspec import to_builtins
 
 from executor_sidecar.server.admission import Admission
 from executor_sidecar.server.conversation import Conversation
@@ -58,5 +59,5 @@ class Executor(ExecutorServicer):
             load=self.admission.load(),
         )
         answer.load.warm_workers = self.pool.warm_workers
-        answer.MergeFrom(describe_python())
+        answer.MergeFrom(pb.Description(**to_builtins(describe_python())))
         return answer

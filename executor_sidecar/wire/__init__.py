@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-PROTOCOL = 1
+PROTOCOL = 2
 SERVICE = "codemode.v1.Executor"
 PIECE_BYTES = 1 << 20
 MESSAGE_BYTES = 80 << 20  # Room for the longest code that max_code_length can allow.

@@ -119,7 +119,7 @@ class Signal(_message.Message):
     def __init__(self, reason: _Optional[str] = ...) -> None: ...
 
 class Start(_message.Message):
-    __slots__ = ("protocol", "code", "language", "timeout", "env", "correlation_id", "seed", "session", "depth", "limits", "wheels", "replay_time", "tenant", "stored", "hurried")
+    __slots__ = ("protocol", "code", "language", "timeout", "env", "correlation_id", "seed", "session", "depth", "limits", "wheels", "replay_time", "tenant", "stored", "hurried", "dialect")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -142,6 +142,7 @@ class Start(_message.Message):
     TENANT_FIELD_NUMBER: _ClassVar[int]
     STORED_FIELD_NUMBER: _ClassVar[int]
     HURRIED_FIELD_NUMBER: _ClassVar[int]
+    DIALECT_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     code: str
     language: Language
@@ -157,7 +158,8 @@ class Start(_message.Message):
     tenant: str
     stored: bool
     hurried: bool
-    def __init__(self, protocol: _Optional[int] = ..., code: _Optional[str] = ..., language: _Optional[_Union[Language, str]] = ..., timeout: _Optional[float] = ..., env: _Optional[_Mapping[str, str]] = ..., correlation_id: _Optional[str] = ..., seed: _Optional[bytes] = ..., session: bool = ..., depth: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., wheels: _Optional[_Iterable[_Union[Wheel, _Mapping]]] = ..., replay_time: _Optional[float] = ..., tenant: _Optional[str] = ..., stored: bool = ..., hurried: bool = ...) -> None: ...
+    dialect: bytes
+    def __init__(self, protocol: _Optional[int] = ..., code: _Optional[str] = ..., language: _Optional[_Union[Language, str]] = ..., timeout: _Optional[float] = ..., env: _Optional[_Mapping[str, str]] = ..., correlation_id: _Optional[str] = ..., seed: _Optional[bytes] = ..., session: bool = ..., depth: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., wheels: _Optional[_Iterable[_Union[Wheel, _Mapping]]] = ..., replay_time: _Optional[float] = ..., tenant: _Optional[str] = ..., stored: bool = ..., hurried: bool = ..., dialect: _Optional[bytes] = ...) -> None: ...
 
 class Limits(_message.Message):
     __slots__ = ("max_output_bytes", "max_value_bytes", "max_files_bytes", "max_file_count", "max_tool_calls", "max_memory_bytes", "max_disk_bytes", "max_timeout", "max_concurrent_runs", "max_sessions")
@@ -198,12 +200,14 @@ class WheelsWanted(_message.Message):
     def __init__(self, sha256: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Started(_message.Message):
-    __slots__ = ("timeout", "limits")
+    __slots__ = ("timeout", "limits", "dialect")
     TIMEOUT_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
+    DIALECT_FIELD_NUMBER: _ClassVar[int]
     timeout: float
     limits: Limits
-    def __init__(self, timeout: _Optional[float] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ...) -> None: ...
+    dialect: bool
+    def __init__(self, timeout: _Optional[float] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., dialect: bool = ...) -> None: ...
 
 class Output(_message.Message):
     __slots__ = ("stderr", "data", "skipped")

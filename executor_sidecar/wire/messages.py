@@ -5,7 +5,7 @@ A link carries them, over gRPC or over a worker's own socket, so a run needn't k
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 Language = Literal["PYTHON", "PYTHON_VERBATIM", "JAVASCRIPT"]
 Ending = Literal["OK", "ERROR", "REJECTED", "TIMEOUT", "OUT_OF_MEMORY", "CRASHED"]
@@ -48,6 +48,8 @@ class Start(Struct, kw_only=True):
     session: bool = False
     stored: bool = False
     hurried: bool = False
+    dialect: bytes = b""
+    needs_dialect: bool = False  # An executor that doesn't know dialects must refuse the run.
     depth: int = 0
     limits: Limits = Limits()
     wheels: list[Wheel] = []
@@ -84,6 +86,7 @@ class Started(Struct):
 
     timeout: float
     limits: Limits
+    dialect: bool = False
 
 
 class Output(Struct):
@@ -143,6 +146,31 @@ class Finished(Struct):
     usage: Usage = Usage()
     variables: list[str] = []
     value_note: str = ""
+
+
+class Load(Struct):
+    """How busy an executor is."""
+
+    running: int = 0
+    queued: int = 0
+    sessions: int = 0
+    warm_workers: int = 0
+    max_running: int = 0
+    max_sessions: int = 0
+
+
+class Description(Struct):
+    """What an executor is and has."""
+
+    protocol: int = 0
+    python_version: str = ""
+    platforms: list[str] = []
+    markers: dict[str, str] = {}
+    packages: dict[str, str] = {}
+    javascript: bool = False
+    landlock_abi: int = 0
+    seccomp: bool = False
+    load: Load = field(default_factory=Load)
 
 
 HostMessage = Start | Reply | Probe | Hold | Stop

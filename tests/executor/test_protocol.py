@@ -1,14 +1,17 @@
 """Clients and executors of different ages either work together or say why not."""
 
+from contextlib import closing
 from queue import SimpleQueue
 
 import grpc
 import pytest
 from support.server import Sidecar
 
-from codemode import CodemodeError
+from codemode import ClientConfig, ConfigError
+from codemode.transport.connection import Connection
 from executor_sidecar.wire import executor_pb2 as pb
 from executor_sidecar.wire.executor_pb2_grpc import ExecutorStub
+from executor_sidecar.wire.messages import Limits, Start
 
 START, GO = pb.HostEvent(start=pb.Start(protocol=1, code="pass")), pb.HostEvent(go=pb.Signal())
 
@@ -36,10 +39,16 @@ def test_an_event_from_a_later_release_is_skipped(sidecar):
     assert finish(sidecar, unknown, START, unknown, GO).status == pb.OK
 
 
-def test_a_client_that_needs_a_later_protocol_is_told_to_upgrade_the_executor(sidecar, connect, monkeypatch):
-    monkeypatch.setattr("codemode.runs.attempt.PROTOCOL", 2)
-    with pytest.raises(CodemodeError, match="upgrade the executor"):
-        connect(**sidecar.client_settings).run("1")
+def test_a_client_that_needs_a_later_protocol_is_told_to_upgrade_the_executor(sidecar, monkeypatch):
+    monkeypatch.setattr("codemode.transport.translation.PROTOCOL", 99)
+    with closing(Connection(ClientConfig(**sidecar.client_settings), embedded=False)) as connection:
+        link = connection.open(session=False)
+        link.send(Start(code="1", limits=Limits(max_timeout=1)))
+        link.flush()
+        while not (events := link.receive(None)):
+            pass
+    assert isinstance(events[0].error, ConfigError)
+    assert "upgrade the executor" in str(events[0].error)
 
 
 @pytest.mark.parametrize(
