@@ -1,7 +1,10 @@
 """A gRPC channel to one executor or its replicas, and what its failures mean."""
 
 import json
+import sys
 from collections.abc import Callable
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -41,6 +44,10 @@ def open_channel(address: Address, config: ClientConfig | None) -> grpc.Channel:
     """
     target = address.target()
     options = [*_OPTIONS, ("grpc.service_config", json.dumps(_BALANCING))] if config and address.hosts else _OPTIONS
+    if address.socket_path:  # gRPC would send the path, which stricter servers and proxies refuse.
+        options = [*options, ("grpc.default_authority", address.server_name)]
+    if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("threading"):
+        _yield_to_greenlets()
     if config is None or not (address.tls or config.tls_enabled):
         return grpc.insecure_channel(target, options)
     credentials = grpc.ssl_channel_credentials(
@@ -49,7 +56,7 @@ def open_channel(address: Address, config: ClientConfig | None) -> grpc.Channel:
     from codemode.transport.diagnosis import tls_context  # An embedded executor starts sooner without ssl.
 
     tls_context(config)
-    if len(address.hosts) != 1:
+    if len(address.hosts) > 1:
         options = [*options, ("grpc.default_authority", address.server_name)]
     return grpc.secure_channel(target, credentials, options)
 
@@ -72,9 +79,15 @@ def explain(code: grpc.StatusCode, details: str, name: str, diagnose: Diagnose |
                 return ExecutorAuthError(f"{name} {mismatch}")
     cause = details.rpartition(_NEVER_CONNECTED)[2].removeprefix("UNKNOWN: ").removeprefix("UNAVAILABLE: ")
     if cause.endswith("backend unhealthy"):  # It answered the health check with NOT_SERVING.
-        cause = "the executor is shutting down"
+        cause = "the executor is shutting down, or can't start runs"
     remedy = ". Check executor_url, and that it runs: `codemode docker status`" if diagnose else ""
     return ExecutorConnectionError(f"can't reach {name}: {unquote(cause).rstrip('.')}{remedy}")
+
+
+@cache
+def _yield_to_greenlets() -> None:
+    """Without this, gRPC waits in C on the one real thread, and the whole process stands still."""
+    import_module("grpc.experimental.gevent").init_gevent()
 
 
 def _read(config: ClientConfig, setting: str) -> bytes | None:

@@ -57,7 +57,7 @@ class Connection:
 
     def describe(self, timeout: float | None = None) -> Description:
         """Ask the executor about itself, once. Raises what a run would."""
-        return self._reach().describe(timeout or self._config.executor_timeout)
+        return self._reach().describe(timeout)
 
     def is_serving(self) -> bool:
         """Whether the executor accepts this client, and can start runs."""

@@ -28,6 +28,7 @@ from executor_sidecar.wire.messages import Description
 _RUNS_A_STREAM = 8
 _STREAM_SECONDS = 5
 _MAX_IDLE_STREAMS = 16
+_LEAST_PATIENCE = 2
 
 
 class Remote:
@@ -56,7 +57,7 @@ class Remote:
         return self._channel is not None
 
     def open(self, *, session: bool) -> RemoteLink:
-        link = RemoteLink(self, self._config.executor_timeout)
+        link = RemoteLink(self)
         with self._lock:
             self._links.add(link)
             while (kept := self._idle.pop() if self._idle and not session else None) and not self._is_reusable(kept):
@@ -92,10 +93,18 @@ class Remote:
         else:
             self._in_turn(dial)
 
+    def patience(self, timeout: float) -> float:
+        """Unless `executor_timeout` was set, a run gives a silent executor up while it has time to go elsewhere."""
+        config = self._config
+        if "executor_timeout" in config.model_fields_set or not config.retry_enabled:
+            return config.executor_timeout
+        return min(config.executor_timeout, max(_LEAST_PATIENCE, (timeout or config.executor_timeout) / 6))
+
     def explain(self, code: grpc.StatusCode, details: str, then: Callable[[CodemodeError], object]) -> None:
         self._in_turn(lambda: then(self.failed(code, details)))
 
-    def describe(self, timeout: float) -> Description:
+    def describe(self, timeout: float | None = None) -> Description:
+        timeout = timeout or self.patience(0)
         describe = ExecutorStub(self.channel()).Describe
         try:
             return description(describe(pb.DescribeRequest(), timeout=timeout, metadata=self.metadata))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections import deque
@@ -28,10 +29,13 @@ _EVENT_OVERHEAD = 32
 
 
 class Exchange(Protocol):
-    """Where a link's streams come from. Neither method waits."""
+    """Where a link's streams come from. No method waits."""
 
     def connect(self, link: RemoteLink) -> None:
         """Give the link a new stream through `attach`, or close it with the reason."""
+
+    def patience(self, timeout: float) -> float:
+        """How long the executor may be silent in a run that has this time limit, and could go on elsewhere."""
 
     def explain(self, code: grpc.StatusCode, details: str, then: Callable[[CodemodeError], object]) -> None:
         """Note that a stream has failed, and pass on the error that says why."""
@@ -40,9 +44,9 @@ class Exchange(Protocol):
 class RemoteLink:
     """A Link. Whichever thread finds the stream free writes to it, and gRPC's thread fills the mailbox."""
 
-    def __init__(self, exchange: Exchange, patience: float) -> None:
+    def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
-        self._patience = patience
+        self._patience = 0.0
         self._lock = threading.RLock()
         self._call: Call | None = None
         self.closed = False
@@ -63,6 +67,7 @@ class RemoteLink:
         with self._lock:
             if isinstance(message, Start):
                 self._running, self._start, self._writing = True, message, _opening(message)
+                self._be_patient(message, message.timeout)
                 self._silence, self._listened = 0, time.monotonic()
             elif self._running:
                 self._outbox.append(message)
@@ -191,8 +196,9 @@ class RemoteLink:
                 self._writing = translation.uploads(self._start, list(event.wheels_wanted.sha256))
                 self.flush()
             return
-        if isinstance(message, Started):
-            self._holds_session = bool(self._start and self._start.session)
+        if isinstance(message, Started) and self._start:
+            self._holds_session = self._start.session
+            self._be_patient(self._start, message.timeout)
             self._start = None
             self.flush()
         elif isinstance(message, Finished):
@@ -204,6 +210,10 @@ class RemoteLink:
         self._running, self._start, self._writing = False, None, iter(())
         self._outbox.clear()
         self._count_unsent(-self._unsent)
+
+    def _be_patient(self, start: Start, timeout: float) -> None:
+        """A session that isn't stored has nowhere else to go, so it waits as long as it may."""
+        self._patience = self._exchange.patience(math.inf if start.session and not start.stored else timeout)
 
     def _listen(self, call: Call) -> None:
         """Only time in which this process ran counts as silence, so a host that was stopped blames nobody."""

@@ -25,7 +25,7 @@ _ALLOWED = """
     # Descriptors that the worker already has
     close close_range copy_file_range dup dup2 dup3 fadvise64 fdatasync flock fstat fstatfs fsync ftruncate
     lseek pread64 preadv preadv2 pwrite64 pwritev pwritev2 read readv sendfile write writev
-    getpeername getsockname getsockopt recvfrom recvmsg sendto setsockopt shutdown
+    getpeername getsockname getsockopt recvfrom recvmsg sendto shutdown
     # Waiting
     epoll_create epoll_create1 epoll_ctl epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 futex pause
     pipe pipe2 poll ppoll pselect6 sched_yield select wait4 waitid
@@ -49,7 +49,8 @@ _ON_ITSELF = """
 # Calls that get an answer without running.
 _ANSWERS = {
     # Landlock doesn't cover modes and times, and shutil.copy2 needs these to succeed.
-    0: "chmod fchmod fchmodat",
+    # The one socket option that matters to a pair would enlarge its buffer past what the monitor counts.
+    0: "chmod fchmod fchmodat setsockopt",
     # Callers carry on without attributes or preallocation, which would also take disk faster than we watch.
     errno.EOPNOTSUPP: """
         fallocate fgetxattr flistxattr fremovexattr fsetxattr getxattr lgetxattr listxattr llistxattr
