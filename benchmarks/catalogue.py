@@ -11,9 +11,9 @@ from pathlib import Path
 from statistics import mean, median, quantiles
 
 from codemode import ClientConfig, Codemode, ComponentRegistry
-from codemode.catalogue.prompt import describe
 from codemode.catalogue.search import search
 from codemode.catalogue.stubs import signature
+from codemode.client import describe
 from codemode.precheck.check import Precheck
 
 MANY = 10_000

@@ -17,6 +17,7 @@ from codemode.errors import (
     InputError,
     LibraryError,
     ModelError,
+    OutcomeUnknownError,
     SandboxUnavailableError,
     SessionClosedError,
 )
@@ -55,6 +56,7 @@ __all__ = [
     "InputError",
     "LibraryError",
     "ModelError",
+    "OutcomeUnknownError",
     "SandboxUnavailableError",
     "ScriptError",
     "Session",

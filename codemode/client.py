@@ -1,24 +1,25 @@
 """The client."""
 
+import copy
 import os
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from codemode._util import threads
+from codemode._util import steps, threads
 from codemode._util.extras import require
 from codemode._util.files import FileContent
-from codemode.calls.invocation import Approver, Invoker, Middleware
+from codemode.calls.pipeline import Approver, Middleware
 from codemode.config import ClientConfig
 from codemode.errors import InputError
-from codemode.record.journal import Journal
-from codemode.record.request import Request, build_request
 from codemode.registry.components import ComponentRegistry, shelf_of
 from codemode.result import ExecutionResult
-from codemode.runs.resuming import Claim, Resumptions
+from codemode.runs.driver import OnOutput
+from codemode.runs.host import Host, Shared
+from codemode.runs.resuming import Claim, resume
 from codemode.runs.retry import retrying
-from codemode.runs.run import OnOutput, Run, run_off_loop
+from codemode.runs.run import run_once
 from codemode.runs.text import for_execute
 from codemode.session import Session
 from codemode.transport.connection import Connection
@@ -61,7 +62,8 @@ class Codemode:
         self._middleware = tuple(middleware or ())
         embedded = not (_config and _config.executor_url and _confined)
         self._connection = Connection(self.config, embedded=embedded, confined=_confined)
-        self._resumptions = Resumptions()
+        self._shared = Shared(self._connection)
+        self._parent: Codemode | None = None
         self._mcp_servers: list[McpServer] = []
         weakref.finalize(self, self._connection.close)
 
@@ -101,6 +103,7 @@ class Codemode:
         approver: Approver | None = None,
         middleware: Sequence[Middleware] = (),
     ) -> Self:
+        """Like `from_env`, with settings that were made in code."""
         return cls(registry, approver=approver, middleware=middleware, _config=config)._with_servers(config.config_file)
 
     def execute(self, code: str, execution_timeout: float | None = None, tool_filter: ToolFilter = None) -> str:
@@ -110,6 +113,7 @@ class Codemode:
     async def execute_async(
         self, code: str, execution_timeout: float | None = None, tool_filter: ToolFilter = None
     ) -> str:
+        """`execute`, without blocking the loop."""
         return for_execute(await self.run_async(code, timeout=execution_timeout, tool_filter=tool_filter))
 
     def run(
@@ -139,18 +143,9 @@ class Codemode:
             correlation_id: Marks the run in the logs of both sides.
             on_output: Called with ("stdout" or "stderr", text) as it prints.
         """
-        return self._prepare(
-            code,
-            tool_filter,
-            context,
-            on_output,
-            timeout=timeout,
-            inputs=inputs,
-            files=files,
-            env=env,
-            libraries=libraries,
-            correlation_id=correlation_id,
-        ).execute()
+        options = {"timeout": timeout, "inputs": inputs, "files": files, "env": env, "correlation_id": correlation_id}
+        running = run_once(host_of(self, tool_filter, context), code, on_output, libraries=libraries, **options)
+        return steps.run(running)
 
     async def run_async(
         self,
@@ -167,26 +162,15 @@ class Codemode:
         on_output: OnOutput | None = None,
     ) -> ExecutionResult:
         """`run`, without blocking the loop. Async tools run on this loop. Cancelling the task ends the script."""
-        return await run_off_loop(
-            lambda: self._prepare(
-                code,
-                tool_filter,
-                context,
-                on_output,
-                timeout=timeout,
-                inputs=inputs,
-                files=files,
-                env=env,
-                libraries=libraries,
-                correlation_id=correlation_id,
-            )
-        )
+        options = {"timeout": timeout, "inputs": inputs, "files": files, "env": env, "correlation_id": correlation_id}
+        running = run_once(host_of(self, tool_filter, context), code, on_output, libraries=libraries, **options)
+        return await steps.run_async(running)
 
     def session(
         self, *, tool_filter: ToolFilter = None, context: Any = None, libraries: Iterable[str] | None = None
     ) -> Session:
         """A worker that keeps its variables and files from one run to the next."""
-        return Session(self, self._invoker(tool_filter, context), libraries)
+        return Session(host_of(self, tool_filter, context), libraries)
 
     def resume(
         self,
@@ -203,8 +187,7 @@ class Codemode:
         `claim(id) -> bool` decides, before anything runs, whether this is the one attempt that may go on.
         If this raises, no tool was called.
         """
-        resumption = self._resumptions.open(self, continuation, approve, deny, context, claim, on_output)
-        return resumption.execute()
+        return steps.run(resume(host_of(self, None, context), continuation, approve, deny, claim, on_output))
 
     async def resume_async(
         self,
@@ -216,9 +199,9 @@ class Codemode:
         claim: Claim | None = None,
         on_output: OnOutput | None = None,
     ) -> ExecutionResult:
-        return await run_off_loop(
-            lambda: self._resumptions.open(self, continuation, approve, deny, context, claim, on_output)
-        )
+        """`resume`, without blocking the loop."""
+        resuming = resume(host_of(self, None, context), continuation, approve, deny, claim, on_output)
+        return await steps.run_async(resuming)
 
     def describe_tools(self, tool_filter: ToolFilter = None) -> str:
         """Python stubs of the visible tools, for a prompt. The same tools always give the same text."""
@@ -280,7 +263,9 @@ class Codemode:
 
     def close(self) -> None:
         """End this client's runs and sessions, its embedded executor, and the MCP servers of its config."""
-        self._connection.close()
+        if self._parent:
+            return
+        self._shared.close()
         servers, self._mcp_servers = self._mcp_servers, []
         for server in servers:
             server.release()
@@ -307,14 +292,35 @@ class Codemode:
                 self._mcp_servers = servers.add(shelf_of(self.registry), listed)
         return self
 
-    def _invoker(self, tool_filter: ToolFilter, context: Any) -> Invoker:
-        return Invoker(self.config, self.registry.view.filtered(tool_filter), self._middleware, self._approver, context)
 
-    def _prepare(
-        self, code: str, tool_filter: ToolFilter, context: Any, on_output: OnOutput | None, **options: Any
-    ) -> Run:
-        request = build_request(self.config, code, **options)
-        return self._new_run(request, self._invoker(tool_filter, context), on_output=on_output)
+def host_of(client: Codemode, tool_filter: ToolFilter = None, context: Any = None) -> Host:
+    """What the client brings to one run. This is how the layers above reach the layers below."""
+    view = client.registry.view.filtered(tool_filter)
+    return Host(client.config, client._shared, view, client._middleware, client._approver, context, client)
 
-    def _new_run(self, request: Request, invoker: Invoker, **options: Any) -> Run:
-        return Run(self.config, self._connection, request, invoker, Journal(self.config.max_journal_bytes), **options)
+
+def derive(
+    client: Codemode, *, registry: ComponentRegistry | None = None, approver: Approver | None = None
+) -> Codemode:
+    """A client on the same executor, with other tools or another approver. Closing it leaves the parent open."""
+    derived = copy.copy(client)
+    derived._parent = client
+    derived.registry = client.registry if registry is None else registry
+    derived._approver = approver or client._approver
+    return derived
+
+
+def client_like(model: Codemode | None, config: ClientConfig, *, confined: bool = True) -> Codemode:
+    """A client with an executor of its own, and another's tools, approver and middleware."""
+    if model is None:
+        return Codemode(_config=config, _confined=confined)
+    return Codemode(
+        model.registry, approver=model._approver, middleware=model._middleware, _config=config, _confined=confined
+    )
+
+
+def describe(client: Codemode, tool_filter: ToolFilter = None, *, session: bool = False) -> str:
+    """What a model needs to know to write a script for this client."""
+    from codemode.catalogue.prompt import instructions
+
+    return instructions(client.registry.view.filtered(tool_filter), client.config, client._connection, session=session)

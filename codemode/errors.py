@@ -49,5 +49,9 @@ class ContinuationError(CodemodeError):
     """A continuation is damaged, already resumed or doesn't fit the request. Nothing ran."""
 
 
+class OutcomeUnknownError(CodemodeError):
+    """A tool raises this if it can't tell whether its work was done. The call is then recorded as `unknown`."""
+
+
 class ModelError(CodemodeError):
     """A CodeAgent's model can't be reached, refused, or gave a reply that is empty or cut off."""

@@ -26,6 +26,12 @@ def checked(files: Mapping[str, FileContent], max_bytes: int, max_count: int) ->
     return contents
 
 
+def load(files: Mapping[str, FileContent], max_bytes: int, max_count: int) -> dict[str, bytes]:
+    """Read each file once, so that every attempt at a run, and its continuation, has what the script first saw."""
+    contents = checked(files, max_bytes, max_count)
+    return {name: b"".join(data for data, _ in read_pieces(content)) for name, content in contents.items()}
+
+
 def read_pieces(content: bytes | Path) -> Iterator[tuple[bytes, bool]]:
     if isinstance(content, bytes):
         yield from pieces(content)

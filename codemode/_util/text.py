@@ -45,6 +45,14 @@ def _json_key(key: object) -> str:
     return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
 
 
+def is_unicode(text: str) -> bool:
+    """False for a lone surrogate, which no encoding carries."""
+    try:
+        return text.isascii() or bool(text.encode())
+    except UnicodeEncodeError:
+        return False
+
+
 def shorten(text: str, limit: int) -> str:
     """At most `limit` characters: the head and the tail, around a marker."""
     if len(text) <= limit:

@@ -1,27 +1,34 @@
-"""Threads and event loops for tools.
+"""The bridge between threads and event loops: `in_thread` crosses it one way, and `settle` the other.
 
-All are daemons, unlike those of concurrent.futures: a tool that hangs mustn't keep the process from exiting.
+All threads are daemons, unlike those of concurrent.futures: a tool that hangs mustn't keep the process from exiting.
 """
 
 from __future__ import annotations
 
 import os
+import sys
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from contextlib import suppress
-from contextvars import copy_context
+from contextvars import Context, ContextVar, copy_context
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from codemode._util.locks import fork_safe_lock
+
 if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
+    from asyncio import AbstractEventLoop, Task
 
 _T = TypeVar("_T")
 _IDLE_SECONDS = 30
 
 _idle: list[SimpleQueue[Callable[[], object]]] = []
-_loops: list[AbstractEventLoop] = []
-_loops_lock = threading.Lock()
+_loops: dict[Hashable, AbstractEventLoop] = {}
+_loops_lock = fork_safe_lock()
+_this_thread = threading.local()
+
+nesting_depth: ContextVar[int] = ContextVar("codemode.depth", default=0)
+"""How many runs wait for the tool that the present code is part of."""
 
 
 def spawn(job: Callable[[], object]) -> None:
@@ -46,57 +53,139 @@ def _serve(inbox: SimpleQueue[Callable[[], object]]) -> None:
             _idle.append(inbox)
 
 
-async def in_thread(job: Callable[[], _T], on_cancel: Callable[[], object] = bool) -> _T:
-    """Like asyncio.to_thread, but with no cap on threads, which nested runs could exhaust."""
+class Home:
+    """The event loop on which one caller's coroutines run, and those of them that are under way.
+
+    A caller who has no loop gets a background one. Each depth of nesting has its own, because a tool that
+    calls `run` blocks the loop that it is on.
+    """
+
+    def __init__(self, loop: AbstractEventLoop | None = None) -> None:
+        self.cancelled = False
+        self._loop = loop
+        self._depth = nesting_depth.get()
+        self._tasks: set[Task[None]] = set()
+        self._used = False
+
+    def start(self, work: Coroutine[Any, Any, None], context: Context) -> None:
+        """Run a coroutine as a task, from any thread."""
+        loop = self._loop = self._loop or background_loop(self._depth)
+        self._used = True
+        if running_loop() is not loop:
+            loop.call_soon_threadsafe(self.start, work, context)
+            return
+        self._tasks.add(task := loop.create_task(work, context=context))
+        task.add_done_callback(self._tasks.discard)
+        if self.cancelled:
+            loop.call_soon(task.cancel)  # Only once it has begun, so that it can report the cancellation.
+
+    def cancel(self, after: float = 0) -> None:
+        """Cancel the tasks, now or after so many seconds, from any thread."""
+        self.cancelled = self.cancelled or after <= 0
+        if self._used and self._loop:
+            with suppress(RuntimeError):  # The loop is closed, and its tasks with it.
+                self._loop.call_soon_threadsafe(self._cancel_tasks, self._loop, after)
+
+    def _cancel_tasks(self, loop: AbstractEventLoop, after: float) -> None:
+        if after > 0 and self._tasks:
+            loop.call_later(after, self.cancel)
+        else:
+            for task in self._tasks:
+                task.cancel()
+
+
+def at_home(home: Home, job: Callable[[], _T]) -> _T:
+    """Do a job on this thread. What it passes to `settle` runs on the given home's loop."""
+    _this_thread.home = home
+    try:
+        return job()
+    finally:
+        _this_thread.home = None
+
+
+def current_home() -> Home | None:
+    """The home of the caller that this thread works for."""
+    return getattr(_this_thread, "home", None)
+
+
+def running_loop() -> AbstractEventLoop | None:
+    """The loop that runs on this thread. A program that has no use for asyncio isn't made to import it."""
+    with suppress(KeyError, AttributeError, RuntimeError):
+        loop: AbstractEventLoop = sys.modules["asyncio"].get_running_loop()
+        return loop
+    return None
+
+
+async def in_thread(job: Callable[[], _T]) -> _T:
+    """Like asyncio.to_thread, but with no cap on threads, which nested runs could exhaust.
+
+    What the job passes to `settle` runs on this loop, and is cancelled if this is.
+    """
     import asyncio
     from concurrent.futures import Future
 
-    future: Future[_T] = Future()
+    future: Future[tuple[Any, BaseException | None]] = Future()
     future.set_running_or_notify_cancel()
-    context = copy_context()
+    context, home = copy_context(), Home(asyncio.get_running_loop())
 
     def work() -> None:
         try:
-            future.set_result(context.run(job))
-        except BaseException as error:
-            future.set_exception(error)
+            future.set_result((context.run(at_home, home, job), None))
+        except BaseException as error:  # As a result, because a future can't carry every exception.
+            future.set_result((None, error))
 
     spawn(work)
     try:
-        return await asyncio.wrap_future(future)
+        return _unwrap(*await asyncio.wrap_future(future))  # type: ignore[no-any-return]
     except asyncio.CancelledError:
-        on_cancel()
+        home.cancel()
         raise
 
 
-def wait_for(awaitable: Awaitable[_T], loop: AbstractEventLoop) -> _T:
-    """Await something on a loop of another thread, in this thread's context."""
-    import asyncio
+def settle(value: Any) -> Any:
+    """What a function returned, or the end of it if the function is async. This thread waits for that."""
+    while isinstance(value, Awaitable):
+        outcome: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
+        (current_home() or Home()).start(_report(value, outcome), copy_context())
+        value = _unwrap(*outcome.get())
+    return value
 
-    async def guarded() -> tuple[Any, BaseException | None]:
-        try:
-            return await awaitable, None
-        except (SystemExit, KeyboardInterrupt) as error:  # These would stop the loop.
-            return None, error
 
-    value, error = asyncio.run_coroutine_threadsafe(guarded(), loop).result()
+def stop_if_cancelled() -> None:
+    """Raise if the caller that this thread works for no longer waits."""
+    if (home := current_home()) and home.cancelled:
+        import asyncio
+
+        raise asyncio.CancelledError
+
+
+def is_cancellation(error: BaseException) -> bool:
+    """Whether it is asyncio's CancelledError."""
+    return isinstance(error, getattr(sys.modules.get("asyncio"), "CancelledError", ()))
+
+
+async def _report(awaitable: Awaitable[Any], outcome: SimpleQueue[tuple[Any, BaseException | None]]) -> None:
+    try:
+        outcome.put((await awaitable, None))
+    except BaseException as error:  # SystemExit would stop the loop.
+        outcome.put((None, error))
+
+
+def _unwrap(value: Any, error: BaseException | None) -> Any:
     if error:
         raise error
-    return value  # type: ignore[no-any-return]
+    return value
 
 
-def background_loop(depth: int) -> AbstractEventLoop:
-    """The lasting loop for async tools under a blocking `run`.
-
-    Each depth of nesting has its own, since a tool that calls `run` blocks the loop that it is on.
-    """
+def background_loop(purpose: Hashable) -> AbstractEventLoop:
+    """A lasting loop on a thread of its own, one for each purpose."""
     import asyncio
 
     with _loops_lock:
-        while len(_loops) <= depth:
-            _loops.append(loop := asyncio.new_event_loop())
-            threading.Thread(target=loop.run_forever, name="codemode-loop", daemon=True).start()
-        return _loops[depth]
+        if purpose not in _loops:
+            loop = _loops[purpose] = asyncio.new_event_loop()
+            Context().run(threading.Thread(target=loop.run_forever, name="codemode-loop", daemon=True).start)
+        return _loops[purpose]
 
 
 if hasattr(os, "register_at_fork"):  # Threads don't survive a fork.

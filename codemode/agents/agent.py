@@ -3,12 +3,13 @@
 import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, Self
 
-from codemode._util import source
+from codemode._util import source, steps, threads
 from codemode._util.files import FileContent
 from codemode._util.text import shorten
-from codemode.agents import calling, clients, prompts, running, solving
+from codemode.agents import clients, prompts, running, solving
 from codemode.agents.directory import PLACEHOLDER, copy_back, copy_in
 from codemode.agents.model import Messages, Model, ModelFunction
 from codemode.agents.settings import CodeConfig
@@ -16,8 +17,10 @@ from codemode.agents.solving import Attempt, Solution
 from codemode.agents.verifying import Tests, run_with_tests
 from codemode.client import Codemode
 from codemode.errors import ConfigError, InputError
-from codemode.record.request import Language, build_request
+from codemode.record.request import build_request
 from codemode.result import ExecutionResult, ScriptError, Status
+from codemode.runs.run import run_once
+from executor_sidecar.wire.messages import Language
 
 _ENGINES: dict[str, Language] = {"python": "PYTHON", "javascript": "JAVASCRIPT"}
 
@@ -59,7 +62,7 @@ class CodeAgent:
         self.name = name
         self.instructions = instructions
         self.verbose = verbose
-        code = CodeConfig._from_dict(code) if isinstance(code, Mapping) else code
+        code = CodeConfig.from_dict(code) if isinstance(code, Mapping) else code
         self.config = code if isinstance(code, CodeConfig) else CodeConfig()
         self._model = Model(llm or model, base_url, api_key)
         self._codemode = codemode
@@ -70,6 +73,7 @@ class CodeAgent:
 
     @property
     def llm(self) -> str | ModelFunction:
+        """The model's name, or the function that stands for it."""
         return self._model.llm
 
     def generate(self, prompt: str, language: str = "python", **options: Any) -> str:
@@ -171,8 +175,8 @@ class CodeAgent:
             if checks:
                 result = run_with_tests(client, code, checks, request.libraries, allowed, **each_run)
             else:
-                prepared = client._prepare(code, None, None, None, libraries=request.libraries, **each_run)
-                result = calling.perform(running.allowing(prepared, allowed))
+                host = running.allowing(client, allowed)
+                result = steps.run_for_caller(run_once(host, code, libraries=request.libraries, **each_run))
             if result.success and config.working_directory is not None:  # A failure mustn't spoil the next one's input.
                 copy_back(result, config.working_directory)
             result.max_text_length = config.max_output_length
@@ -196,23 +200,28 @@ class CodeAgent:
         return solving.solve(messages, write, run, max_iterations, on_attempt or bool)
 
     async def agenerate(self, prompt: str, language: str = "python", **options: Any) -> str:
-        return await calling.off_loop(self.generate, prompt, language, **options)
+        """`generate`, without blocking the loop."""
+        return await threads.in_thread(partial(self.generate, prompt, language, **options))
 
     async def arefactor(self, code: str, instructions: str = "", language: str = "python", **options: Any) -> str:
-        return await calling.off_loop(self.refactor, code, instructions, language, **options)
+        """`refactor`, without blocking the loop."""
+        return await threads.in_thread(partial(self.refactor, code, instructions, language, **options))
 
     async def afix(self, code: str, error: str = "", language: str = "python", **options: Any) -> str:
-        return await calling.off_loop(self.fix, code, error, language, **options)
+        """`fix`, without blocking the loop."""
+        return await threads.in_thread(partial(self.fix, code, error, language, **options))
 
     async def areview(self, code: str, language: str = "python", **options: Any) -> str:
-        return await calling.off_loop(self.review, code, language, **options)
+        """`review`, without blocking the loop."""
+        return await threads.in_thread(partial(self.review, code, language, **options))
 
     async def aexplain(self, code: str, language: str = "python", **options: Any) -> str:
-        return await calling.off_loop(self.explain, code, language, **options)
+        """`explain`, without blocking the loop."""
+        return await threads.in_thread(partial(self.explain, code, language, **options))
 
     async def aexecute(self, code: str, language: str = "python") -> dict[str, Any]:
         """Async tools run on this loop. Cancelling the task ends the script."""
-        return await calling.off_loop(self.execute, code, language)
+        return await threads.in_thread(partial(self.execute, code, language))
 
     async def asolve(
         self,
@@ -227,8 +236,10 @@ class CodeAgent:
         module: str = "solution",
         **options: Any,
     ) -> Solution:
+        """`solve`, without blocking the loop. Cancelling the task ends the attempt under way."""
         options |= {"on_attempt": on_attempt, "module": module}
-        return await calling.off_loop(self.solve, task, tests, max_iterations, files, libraries, timeout, **options)
+        solve = partial(self.solve, task, tests, max_iterations, files, libraries, timeout, **options)
+        return await threads.in_thread(solve)
 
     # PraisonAI's other names for these.
     generate_code = generate

@@ -3,7 +3,7 @@
 import threading
 import warnings
 
-from codemode.client import Codemode
+from codemode.client import Codemode, client_like
 from codemode.config import ClientConfig
 
 _lock = threading.Lock()
@@ -19,17 +19,8 @@ def shared_client() -> Codemode:
     config = ClientConfig()
     with _lock:
         if _shared is None or _shared.config.model_dump() != config.model_dump():
-            _shared = Codemode.from_client_config(config)
+            _shared = client_like(None, config)
         return _shared
-
-
-def client_like(model: Codemode | None, config: ClientConfig, *, confined: bool = True) -> Codemode:
-    """A new client with another's tools, approver and middleware."""
-    if model is None:
-        return Codemode(_config=config, _confined=confined)
-    return Codemode(
-        model.registry, approver=model._approver, middleware=model._middleware, _config=config, _confined=confined
-    )
 
 
 def unconfined_client(given: Codemode | None) -> Codemode:

@@ -5,8 +5,7 @@ import weakref
 from contextlib import ExitStack
 from pathlib import Path
 
-from codemode.agents.clients import client_like
-from codemode.client import Codemode
+from codemode.client import Codemode, client_like
 from codemode.config import ClientConfig
 from codemode.deploy import engine
 from codemode.deploy.settings import DockerSettings

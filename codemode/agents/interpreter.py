@@ -3,15 +3,17 @@
 import re
 import threading
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, PrivateAttr, StrictBool, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from codemode.agents import calling, clients, prompts, running
+from codemode._util import threads
+from codemode.agents import clients, prompts, running
 from codemode.agents.directory import add_note
-from codemode.client import Codemode
+from codemode.client import Codemode, client_like
 from codemode.config import ClientConfig
 from codemode.errors import ConfigError, InputError, LibraryError
 
@@ -154,7 +156,7 @@ class CodeInterpreterTool(BaseTool):
         return result.text if result.success else f"ERROR: {result.text}"
 
     async def _arun(self, code: str | None = None, libraries_used: list[str] | str | None = None) -> str:
-        return await calling.off_loop(self._run, code, libraries_used)
+        return await threads.in_thread(partial(self._run, code, libraries_used))
 
     @property
     def _uses_docker(self) -> bool:
@@ -184,7 +186,7 @@ class CodeInterpreterTool(BaseTool):
         if self._uses_docker or self.unsafe_mode:  # Describing a client starts nothing, if it is an embedded one.
             config = self.codemode.config if self.codemode else ClientConfig()
             local = config.model_copy(update={"executor_url": None, "require_remote": False})
-            client = clients.client_like(self.codemode, local)
+            client = client_like(self.codemode, local)
         else:
             client = self.codemode or clients.shared_client()
         allowed = self._allowed(client)

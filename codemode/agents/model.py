@@ -6,9 +6,8 @@ from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from codemode._util import source
+from codemode._util import source, threads
 from codemode._util.text import shorten
-from codemode.agents import calling
 from codemode.errors import ConfigError, ModelError
 
 if TYPE_CHECKING:
@@ -40,11 +39,11 @@ class Model:
         return self._llm or os.environ.get("OPENAI_MODEL_NAME") or _DEFAULT_MODEL
 
     def ask(self, messages: Messages, **options: Any) -> str:
-        calling.stop_if_cancelled()
+        threads.stop_if_cancelled()
         if isinstance(llm := self.llm, str):
             reply = self._complete(messages, {"model": llm, **options})
         else:
-            reply = calling.settle(llm([dict(message) for message in messages], **options))
+            reply = threads.settle(llm([dict(message) for message in messages], **options))
         if not isinstance(reply, str | None):
             raise ModelError(f"the model's reply must be a string, not {type(reply).__name__}")
         reply = _without_reasoning(reply or "")

@@ -5,8 +5,7 @@ from collections.abc import Collection
 
 from codemode._util.text import shorten
 from codemode.agents.model import Messages
-from codemode.catalogue.prompt import describe
-from codemode.client import Codemode
+from codemode.client import Codemode, describe
 
 CODE_ONLY = "Reply with the complete code in one fenced block, and nothing else."
 GENERATE = "Write {language} code that does what the user asks. " + CODE_ONLY

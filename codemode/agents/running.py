@@ -4,11 +4,12 @@ import os
 from collections.abc import Collection
 from typing import Any
 
-from codemode.agents import calling
+from codemode._util import steps
 from codemode.agents.directory import copy_back, copy_in, with_line
-from codemode.client import Codemode
+from codemode.client import Codemode, host_of
 from codemode.result import ExecutionResult, Status
-from codemode.runs.run import Run
+from codemode.runs.host import Host
+from codemode.runs.run import run_once
 
 
 def run_script(
@@ -20,16 +21,19 @@ def run_script(
     **options: Any,
 ) -> ExecutionResult:
     """`options` are those of `build_request`."""
-    run = client._prepare(code, None, None, None, files=copy_in(directory, client.config), **options)
-    result = calling.perform(run if allowed_libraries is None else allowing(run, allowed_libraries))
+    host = allowing(client, allowed_libraries)
+    result = steps.run_for_caller(run_once(host, code, files=copy_in(directory, client.config), **options))
     if directory is not None:
         copy_back(result, directory)
     return result
 
 
-def allowing(run: Run, libraries: Collection[str]) -> Run:
-    run.config = run.config.model_copy(update={"allowed_libraries": list(libraries)})
-    return run
+def allowing(client: Codemode, libraries: Collection[str] | None) -> Host:
+    """The client's side of a run that may install these libraries; None leaves the setting as it is."""
+    host = host_of(client)
+    if libraries is not None:
+        host.config = host.config.model_copy(update={"allowed_libraries": list(libraries)})
+    return host
 
 
 def configured_libraries(client: Codemode) -> list[str] | None:

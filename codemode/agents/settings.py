@@ -39,7 +39,7 @@ class CodeConfig:
             raise ConfigError("CodeConfig: environment must map strings to strings")  # Its values may be secret.
 
     @classmethod
-    def _from_dict(cls, values: Mapping[str, Any]) -> Self:
+    def from_dict(cls, values: Mapping[str, Any]) -> Self:
         known = [field.name for field in fields(cls)]
         if unknown := [name for name in values if name not in known]:
             raise ConfigError(f"CodeConfig has no field {unknown[0]!r}; it has {', '.join(known)}")

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
 
-from codemode.agents import calling, prompts
+from codemode._util import threads
+from codemode.agents import prompts
 from codemode.agents.model import Messages, UnusableReplyError
 from codemode.errors import CodemodeError
 from codemode.registry.view import META_TOOLS
@@ -71,7 +72,7 @@ def solve(
             is_last = is_last or result.success or result.status is Status.AWAITING_APPROVAL
             attempt = Attempt(result.success, code, result, None if result.success else result.text)
         attempts.append(attempt)
-        calling.settle(on_attempt(attempt))
+        threads.settle(on_attempt(attempt))
         if is_last and last_run:
             return Solution(attempt.success, *last_run, attempts)
         messages = _with_feedback(messages, attempt)

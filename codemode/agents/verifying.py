@@ -6,17 +6,18 @@ verdict, which it gives after the last test: an exit code or printed text is nev
 
 import ast
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import resources
 from typing import Any, Self, TypeGuard
 
-from codemode._util import source
-from codemode.agents import calling
+from codemode._util import source, steps
 from codemode.agents.running import allowing
 from codemode.client import Codemode
 from codemode.errors import CodemodeError, InputError
 from codemode.result import ExecutionResult, ScriptError, Status
+from codemode.runs.sessions import SessionState
 
 # The script may have taken the name of any built-in.
 _STEP = """\
@@ -58,15 +59,14 @@ def run_with_tests(
     client: Codemode, code: str, tests: Tests, libraries: list[str], allowed: list[str], **options: Any
 ) -> ExecutionResult:
     """One result for both steps, which share `timeout`."""
-    with client.session(libraries=libraries) as session:
-        first = allowing(session._prepare(code, None, None, options), allowed)
-        script = calling.perform(first, session._take_turn)
+    with closing(SessionState(allowing(client, allowed), libraries)) as session:
+        script = steps.run_for_caller(session.step(code, **options))
         if not script.success or script.session_lost:
             return replace(_failed(script, _EXITED) if script.success else script, session_lost=False)
         harness = {"source": _harness_source(), "tests": tests.source, "names": tests.names, "module": tests.module}
-        rest = {"inputs": {"_harness": harness}, "timeout": max(first.time_left(), 0.001)}
+        testing = session.step(_STEP, inputs={"_harness": harness}, timeout=max(session.time_left, 0.001))
         try:
-            checks = calling.perform(session._prepare(_STEP, None, None, rest), session._take_turn)
+            checks = steps.run_for_caller(testing)
         except CodemodeError as lost:  # The script's calls have happened, so they must reach the caller.
             return _failed(script, ScriptError(type(lost).__name__, f"the tests couldn't run: {lost}"))
     both = replace(

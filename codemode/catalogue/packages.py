@@ -1,20 +1,16 @@
 """Which packages to tell a model about. An environment holds hundreds, and most are of no use to a script."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
-from typing import TYPE_CHECKING
+from typing import Protocol
 from weakref import WeakKeyDictionary
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from codemode.errors import ExecutorConnectionError
-
-if TYPE_CHECKING:
-    from codemode.client import Codemode
+from executor_sidecar.wire.messages import Description
 
 # Distribution, and its module where that differs. Clients of the network are left out, as there is none.
 _USEFUL = (
@@ -26,22 +22,31 @@ _USEFUL = (
 _MODULES = {name: module or name for name, _, module in (entry.partition(":") for entry in _USEFUL.split())}
 _PATIENCE_SECONDS = 5
 
-_remote: WeakKeyDictionary[Codemode, list[str]] = WeakKeyDictionary()
+
+class Executor(Protocol):
+    """As much of a connection as is needed here."""
+
+    is_remote: bool
+
+    def describe(self, timeout: float | None = None) -> Description: ...
 
 
-def worth_naming(client: Codemode) -> list[str]:
+_remote: WeakKeyDictionary[Executor, list[str]] = WeakKeyDictionary()
+
+
+def worth_naming(executor: Executor) -> list[str]:
     """Names of packages that scripts can import, the most useful first."""
-    if client._connection._remote is None:
+    if not executor.is_remote:
         # An embedded executor has this process's packages. Not starting it keeps the client fit to be forked.
         return [module for name, module in _MODULES.items() if _requirements(name) is not None]
-    if client not in _remote:
+    if executor not in _remote:
         try:
-            installed = client._connection.describe(_PATIENCE_SECONDS).packages
+            installed = executor.describe(_PATIENCE_SECONDS).packages
         except ExecutorConnectionError:  # It may be up by the first run, which otherwise reports this.
             return []
         added = sorted(installed.keys() - _MODULES.keys() - _plumbing())
-        _remote[client] = [module for name, module in _MODULES.items() if name in installed] + added
-    return _remote[client]
+        _remote[executor] = [module for name, module in _MODULES.items() if name in installed] + added
+    return _remote[executor]
 
 
 @cache

@@ -1,18 +1,14 @@
 """The one description that every framework's tool shows to its model."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from codemode.catalogue import packages
 from codemode.catalogue.literals import quoted
 from codemode.catalogue.stubs import render_within
-
-if TYPE_CHECKING:
-    from codemode.client import Codemode
+from codemode.config import ClientConfig
+from codemode.registry.view import View
 
 CODE_DESCRIPTION = "The Python script to run."
 
@@ -39,13 +35,13 @@ _ROOM_FOR_PACKAGES = 400
 _ROOM_IN_SEARCH_MODE = 3900  # With the overview's own few words, that is under 4,000 characters.
 
 
-def describe(client: Codemode, tool_filter: Iterable[str] | None = None, *, session: bool = False) -> str:
+def instructions(view: View, config: ClientConfig, executor: packages.Executor, *, session: bool = False) -> str:
     """How to write a script, and the tools: as stubs while they fit `max_stub_length`, else how to search them."""
-    specs = client.registry.view.filtered(tool_filter).specs()
-    parts = [f"{_RUNNING} {_KEPT if session else _FRESH}\n{_imports(client)}"]
+    specs = view.specs()
+    parts = [f"{_RUNNING} {_KEPT if session else _FRESH}\n{_imports(config, executor)}"]
     if specs:
         parts.append(_CALLING)
-        if stubs := render_within(specs, client.config.max_stub_length):
+        if stubs := render_within(specs, config.max_stub_length):
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", stubs))])
             parts.append(f"{fence}python\n{stubs}{fence}")
         else:
@@ -54,10 +50,10 @@ def describe(client: Codemode, tool_filter: Iterable[str] | None = None, *, sess
     return "\n\n".join(parts)
 
 
-def _imports(client: Codemode) -> str:
-    if (allowed := client.config.allowed_imports) is not None:
+def _imports(config: ClientConfig, executor: packages.Executor) -> str:
+    if (allowed := config.allowed_imports) is not None:
         return f"It may import only: {_listing(allowed, _ROOM_FOR_PACKAGES) or 'nothing'}."
-    names = [name for name in dict.fromkeys(packages.worth_naming(client)) if name not in client.config.blocked_imports]
+    names = [name for name in dict.fromkeys(packages.worth_naming(executor)) if name not in config.blocked_imports]
     also = f", and {_listing(names, _ROOM_FOR_PACKAGES)}" if names else ""
     figures = " `plt.show()` captures a figure." if "matplotlib" in names else ""
     return f"It can import the standard library{also}.{figures}"

@@ -1,20 +1,14 @@
 """Finding tools by what they do."""
 
-from __future__ import annotations
-
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from codemode._util.text import shorten
 from codemode.catalogue import keywords
 from codemode.catalogue.stubs import signature
+from codemode.config import ClientConfig
 from codemode.errors import InputError
-
-if TYPE_CHECKING:
-    from codemode.client import Codemode
-    from codemode.registry.tools import ToolSpec
-    from codemode.registry.view import View
+from codemode.registry.tools import ToolSpec
+from codemode.registry.view import View
 
 _MAX_QUERY = 2000
 _FUSED = 100  # How far down each ranking is read.
@@ -38,13 +32,13 @@ def search(view: View, query: str, limit: int = 10, embedding_model: str | None 
     return [spec for name in dict.fromkeys([query, *names]) if (spec := view.get(name))][:limit]
 
 
-def search_text(client: Codemode, query: str, limit: int = 10, tool_filter: Iterable[str] | None = None) -> str:
+def search_text(view: View, config: ClientConfig, query: str, limit: int = 10) -> str:
     """The best matches as stubs for a model to read, as many whole ones as fit `max_text_length`."""
-    matches = search(client.registry.view.filtered(tool_filter), query, limit, client.config.embedding_model)
+    matches = search(view, query, limit, config.embedding_model)
     if not matches:
         return "No tool matches. Try other words, or fewer."
     stubs: list[str] = []
-    room = client.config.max_text_length
+    room = config.max_text_length
     for place, spec in enumerate(matches):
         left_out = "# Also matching; search for a name to see it: " + ", ".join(repr(s.name) for s in matches[place:])
         stub = signature(spec)
@@ -53,7 +47,7 @@ def search_text(client: Codemode, query: str, limit: int = 10, tool_filter: Iter
             break
         stubs.append(stub)
         room -= len(stub) + 2
-    return shorten("\n\n".join(stubs), client.config.max_text_length)
+    return shorten("\n\n".join(stubs), config.max_text_length)
 
 
 def _fuse(*rankings: list[str]) -> list[str]:

@@ -13,7 +13,7 @@ import click
 from codemode._util.version import VERSION
 from codemode.cli import validate
 from codemode.cli.options import config_option
-from codemode.client import Codemode
+from codemode.client import Codemode, host_of
 from codemode.config import ClientConfig
 from codemode.deploy import engine
 from codemode.errors import CodemodeError, ConfigError
@@ -68,7 +68,7 @@ def _executor(config: Path | None) -> Iterator[Finding]:
     except ConfigError:  # Already reported.
         return
     with Codemode.from_client_config(settings) as client:
-        about = client._connection.describe()
+        about = host_of(client).shared.connection.describe()
         yield "ok", "executor", f"{settings.executor_url or 'embedded'}, Python {about.python_version}"
 
         client.registry.register(echo)

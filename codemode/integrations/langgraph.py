@@ -14,8 +14,7 @@ from functools import partial
 from typing import Any, ClassVar, TypedDict
 from weakref import WeakKeyDictionary
 
-from codemode._util import threads
-from codemode._util.steps import Steps, Wait, either
+from codemode._util.steps import Steps, Wait, either, off_loop
 from codemode._util.text import jsonable
 from codemode.errors import CodemodeError
 from codemode.integrations.runner import Answer, Runner
@@ -65,7 +64,7 @@ def call(runner: Runner, claim: Claim | None, code: str, call_id: str | None, no
             return outcome
     except GraphInterrupt as pause:
         end = partial(this_pass.end, pause)
-        yield Wait(end, partial(threads.in_thread, end))
+        yield off_loop(end)
         raise
 
 

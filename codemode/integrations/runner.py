@@ -10,20 +10,18 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import BaseModel, Field
 
 from codemode._util.names import listed
 from codemode._util.steps import Steps, either
 from codemode.catalogue.advice import advice
-from codemode.catalogue.prompt import CODE_DESCRIPTION, describe
+from codemode.catalogue.prompt import CODE_DESCRIPTION
+from codemode.client import Codemode, describe
 from codemode.errors import ExecutorOverloadedError, InputError
 from codemode.result import ExecutionResult
 from codemode.session import Session
-
-if TYPE_CHECKING:
-    from codemode.client import Codemode
 
 _RESTARTED = "Note: the session had been idle and was started anew, so earlier variables and files are gone."
 _WILL_RESTART = "The next script does that by itself."

@@ -15,7 +15,6 @@ from dataclasses import dataclass
 from msgspec import MsgspecError, Struct, msgpack
 from pydantic import SecretStr
 
-from codemode._util.files import read_pieces
 from codemode.config import ClientConfig
 from codemode.errors import ContinuationError
 from codemode.record.journal import Entry, Journal
@@ -31,7 +30,7 @@ _DIGEST_SIZE = 32
 _UNLIMITED = 1 << 62
 
 
-class _Call(Struct, forbid_unknown_fields=True):
+class _Call(Struct, forbid_unknown_fields=True, omit_defaults=True):
     id: str
     digest: bytes
     occurrence: int
@@ -43,6 +42,7 @@ class _Call(Struct, forbid_unknown_fields=True):
     abandoned: bool
     latency: float
     gap: float
+    shown_whole: bool = False
 
 
 class _Body(Struct, forbid_unknown_fields=True):
@@ -66,6 +66,8 @@ class _Body(Struct, forbid_unknown_fields=True):
 
 @dataclass
 class Paused:
+    """What a continuation holds."""
+
     id: str
     request: Request
     tools: list[str] | None  # The names that the run could see; None for all.
@@ -73,6 +75,7 @@ class Paused:
 
 
 def seal(request: Request, view: View, journal: Journal, config: ClientConfig) -> bytes:
+    """A run's record as a continuation, under a new id."""
     positions = {key: position for position, key in enumerate(journal.entries)}
     body = _Body(
         id=os.urandom(16).hex(),
@@ -80,7 +83,7 @@ def seal(request: Request, view: View, journal: Journal, config: ClientConfig) -
         timeout=request.timeout,
         inputs=request.inputs,
         env=request.env,
-        files={name: b"".join(data for data, _ in read_pieces(content)) for name, content in request.files.items()},
+        files=request.files,
         libraries=request.libraries,
         correlation_id=request.correlation_id,
         seed=request.seed,
@@ -98,6 +101,7 @@ def seal(request: Request, view: View, journal: Journal, config: ClientConfig) -
 
 
 def unseal(continuation: bytes, config: ClientConfig) -> Paused:
+    """Open a continuation. Raises ContinuationError."""
     try:
         body = msgpack.decode(_verified_body(continuation, config), type=_Body)
         entries = [_restore(call) for call in body.calls]
@@ -110,7 +114,7 @@ def unseal(continuation: bytes, config: ClientConfig) -> Paused:
         timeout=body.timeout,
         inputs=body.inputs,
         env=body.env,
-        files=dict(body.files),
+        files=body.files,
         libraries=body.libraries,
         correlation_id=body.correlation_id,
         seed=body.seed,
@@ -169,6 +173,7 @@ def _store(entry: Entry) -> _Call:
         entry.abandoned,
         entry.latency,
         entry.gap,
+        entry.shown_whole,
     )
 
 
@@ -176,6 +181,4 @@ def _restore(stored: _Call) -> Entry:
     name, arguments = codec.decode(stored.name_and_arguments, envelope=2)
     call = ToolCall(stored.id, name, arguments, stored.status, stored.duration_ms, codec.decode(stored.error))
     key = (stored.digest, stored.occurrence)
-    return Entry(
-        key, call, stored.reply, began=True, abandoned=stored.abandoned, latency=stored.latency, gap=stored.gap
-    )
+    return Entry(key, call, stored.reply, stored.shown_whole, stored.abandoned, stored.latency, stored.gap)

@@ -1,7 +1,7 @@
 """The record of a run's tool calls, from which a replay of the script is answered."""
 
 import hashlib
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from codemode.result import ToolCall
 
@@ -13,10 +13,12 @@ _SMALL_ARGUMENTS = 1024
 
 @dataclass(slots=True, eq=False)
 class Entry:
+    """One call, and what the script was told about it."""
+
     key: Key
     call: ToolCall
     reply: bytes | None = None
-    began: bool = False
+    shown_whole: bool = False  # Its arguments are all that the tool would get, as shown for approval.
     abandoned: bool = False  # The script stopped waiting, so a replay mustn't get the answer either.
     latency: float = 0  # Seconds from the request to the reply.
     gap: float = 0  # Seconds from the reply before it.
@@ -24,6 +26,8 @@ class Entry:
 
 @dataclass
 class Journal:
+    """All that a run has asked and been told. Only the run machine changes it."""
+
     max_bytes: int
     entries: dict[Key, Entry] = field(default_factory=dict)  # In order of request.
     answered: list[Entry] = field(default_factory=list)  # In order of reply.
@@ -34,9 +38,11 @@ class Journal:
 
     @property
     def resumable(self) -> bool:
+        """False once it has outgrown its bound, and has dropped the replies."""
         return self.size <= self.max_bytes
 
     def record(self, entry: Entry, argument_bytes: int, reply: bytes) -> None:
+        """Keep the reply to a call."""
         if self._grow(argument_bytes + len(reply) + _ENTRY_OVERHEAD):
             entry.reply = reply
             self.answered.append(entry)
@@ -44,17 +50,9 @@ class Journal:
             entry.call.arguments = {}
 
     def record_clock(self, readings: bytes) -> None:
+        """Keep what the script read from its clocks."""
         if self._grow(len(readings) + _ENTRY_OVERHEAD):
             self.clock.append(readings)
-
-    def snapshot(self) -> "Journal":
-        """A copy that calls still under way can't change. Those that never began are left out."""
-        entries = {
-            key: replace(entry, call=replace(entry.call)) if entry.call.status == "unknown" else entry
-            for key, entry in self.entries.items()
-            if entry.began
-        }
-        return replace(self, entries=entries, answered=list(self.answered))
 
     def _grow(self, size: int) -> bool:
         self.size += size
@@ -66,6 +64,7 @@ class Journal:
 
 
 def digest(payload: bytes) -> bytes:
+    """What a replay knows a call by."""
     return hashlib.sha256(payload).digest()
 
 

@@ -4,27 +4,30 @@ import keyword
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from codemode._util import files as file_transfer
 from codemode._util import source
 from codemode._util.names import listed
+from codemode._util.text import is_unicode
 from codemode.config import ClientConfig
 from codemode.errors import InputError
 from executor_sidecar.wire import codec
+from executor_sidecar.wire.messages import Language
 
-Language = Literal["PYTHON", "PYTHON_VERBATIM", "JAVASCRIPT"]
 _RESERVED = ("tools", "ToolError")
 
 
 @dataclass
 class Request:
+    """A script, and all that it is given."""
+
     code: str
     language: Language = "PYTHON"
     timeout: float | None = None
     inputs: bytes = b""
     env: dict[str, str] = field(default_factory=dict)
-    files: file_transfer.Files = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)
     libraries: list[str] = field(default_factory=list)
     correlation_id: str = ""
     seed: bytes = field(default_factory=lambda: os.urandom(32))
@@ -58,18 +61,10 @@ def build_request(
         timeout=None if timeout is None else min(timeout, 1e9),
         inputs=_encode_inputs(inputs, config.max_value_bytes) if inputs else b"",
         env=_checked_env(env) if env else {},
-        files=file_transfer.checked(files, config.max_files_bytes, config.max_file_count) if files else {},
+        files=file_transfer.load(files, config.max_files_bytes, config.max_file_count) if files else {},
         libraries=listed(libraries or (), "libraries"),
         correlation_id=os.urandom(8).hex() if correlation_id is None else _checked_id(str(correlation_id)),
     )
-
-
-def is_unicode(text: str) -> bool:
-    """False for a lone surrogate, which no encoding carries."""
-    try:
-        return text.isascii() or bool(text.encode())
-    except UnicodeEncodeError:
-        return False
 
 
 def _encode_inputs(inputs: Mapping[str, Any], limit: int) -> bytes:

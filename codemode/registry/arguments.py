@@ -2,9 +2,15 @@
 
 import inspect
 import typing
-from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator, Sequence
-from difflib import get_close_matches
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Container,
+    Iterator,
+    Mapping,
+)
 from enum import Enum
 from functools import cached_property
 from inspect import Parameter
@@ -26,64 +32,14 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 from pydantic_core import to_jsonable_python
 from typing_extensions import TypedDict
 
-from codemode._util.text import jsonable, shorten
+from codemode._util.text import jsonable
 from codemode.registry import hints
+from codemode.registry.json_schema import FromJsonSchema
+from codemode.registry.lazy import read_iterators
+from codemode.registry.parameters import Arguments, Parameters
 
-Arguments = dict[str, Any]
-_PROBLEMS_SHOWN = 5
+_LAZY_TYPES = ("generator", "function-after", "function-plain", "function-wrap")
 _STREAMS = (Iterator, AsyncIterator, AsyncIterable, AsyncGenerator)  # Pydantic has no schema for these.
-
-
-class Parameters(ABC):
-    """Calling a tool takes three steps: `bind`, `validate`, `call`."""
-
-    def __init__(self, function: Callable[..., Any], positional: Sequence[str], rest: str | None = None) -> None:
-        self._function = function
-        self.positional = positional
-        self._rest = rest  # The name of *args.
-
-    @property
-    @abstractmethod
-    def schema(self) -> dict[str, Any]: ...
-
-    @abstractmethod
-    def validate(self, arguments: Arguments) -> Arguments:
-        """The arguments as the tool gets them. Raises ValueError with a message for the model."""
-
-    def bind(self, args: list[Any], kwargs: Arguments) -> Arguments:
-        """Name the positional arguments."""
-        for name in hints.bound_keywords(self._function):
-            if name in kwargs and name not in self.schema.get("properties", ()):
-                raise TypeError(self._unknown(name))
-        if not args:
-            return kwargs
-        named = dict(zip(self.positional, args, strict=False))
-        if extra := args[len(self.positional) :]:
-            if self._rest is None:
-                raise TypeError(f"it takes ({', '.join(self.positional)}), but got {len(args)} positional arguments")
-            named[self._rest] = extra
-        if twice := named.keys() & kwargs.keys():
-            raise TypeError(f"{twice.pop()!r} is given twice")
-        return named | kwargs
-
-    def call(self, validated: Arguments) -> Any:
-        return self._function(**validated)
-
-    def _unknown(self, name: str) -> str:
-        names = list(self.schema.get("properties", ()))
-        near = get_close_matches(name[:100], names, n=1)
-        hint = f"did you mean {near[0]!r}?" if near else f"it takes ({', '.join(names)})"
-        return f"unknown argument {name[:100]!r}; {hint}"
-
-    def _explain(self, error: ValidationError) -> ValueError:
-        problems = []
-        for problem in error.errors(include_url=False)[:_PROBLEMS_SHOWN]:
-            place = ".".join(map(str, problem["loc"])) or "arguments"
-            if problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1:
-                problems.append(self._unknown(place))
-            else:
-                problems.append(f"{shorten(place, 200)}: {problem['msg']}")
-        return ValueError("; ".join(problems))
 
 
 class _FromHints(Parameters):
@@ -97,11 +53,12 @@ class _FromHints(Parameters):
         self._defaults = {
             p.name: p.default for p in parameters if p.default is not p.empty and not isinstance(p.default, FieldInfo)
         }
-        # A TypedDict takes any name, where a model would trip over `self`, `_x` or `model_config`.
-        fields = {p.name: _field(function, p) for p in parameters if p.kind is not p.VAR_KEYWORD}
+        self._fields = {p.name: _field(function, p) for p in parameters if p.kind is not p.VAR_KEYWORD}
         open_ended = any(p.kind is p.VAR_KEYWORD for p in parameters)
-        config = ConfigDict(extra="allow" if open_ended else "forbid", arbitrary_types_allowed=True)
-        self._adapter: TypeAdapter[Arguments] = TypeAdapter(with_config(config)(TypedDict("Arguments", fields)))  # type: ignore[operator]
+        self._config = ConfigDict(extra="allow" if open_ended else "forbid", arbitrary_types_allowed=True)
+        self._adapter = self._adapter_for(self._fields)
+        self._adapters: dict[frozenset[str], TypeAdapter[Arguments]] = {}  # Of the parameters that middleware changes.
+        self._is_lazy = _may_give_iterators(self._adapter.core_schema)
 
     @cached_property
     def schema(self) -> dict[str, Any]:
@@ -114,8 +71,24 @@ class _FromHints(Parameters):
         return schema
 
     def validate(self, arguments: Arguments) -> Arguments:
+        return self._defaults | self._checked(self._adapter, arguments)
+
+    def revise(self, earlier: Arguments, arguments: Arguments, changed: set[str]) -> Arguments:
+        kept = {name: earlier[name] for name in arguments.keys() - changed if name in earlier}
+        if (rest := frozenset(self._fields.keys() - kept.keys())) not in self._adapters:
+            self._adapters[rest] = self._adapter_for(rest)
+        checked = self._checked(self._adapters[rest], {name: arguments[name] for name in arguments if name not in kept})
+        return self._defaults | checked | kept
+
+    def _adapter_for(self, names: Container[str]) -> TypeAdapter[Arguments]:
+        # A TypedDict takes any name, where a model would trip over `self`, `_x` or `model_config`.
+        fields = {name: hint for name, hint in self._fields.items() if name in names}
+        return TypeAdapter(with_config(self._config)(TypedDict("Arguments", fields)))  # type: ignore[operator]
+
+    def _checked(self, adapter: TypeAdapter[Arguments], arguments: Arguments) -> Arguments:
         try:
-            return self._defaults | self._adapter.validator.validate_python(arguments)  # type: ignore[no-any-return]
+            checked: Arguments = adapter.validator.validate_python(arguments)
+            return read_iterators(checked) if self._is_lazy else checked
         except ValidationError as error:
             raise self._explain(error) from None
 
@@ -135,6 +108,12 @@ class _Checked(dict[str, Any]):
         self.model = model
         self.given = given
 
+    def generated(self) -> Arguments:
+        """The defaults that came from factories, which would give others if they were asked again."""
+        fields = type(self.model).model_fields.items()
+        left_out = self.keys() - self.model.model_fields_set
+        return {field.alias or name: self[name] for name, field in fields if field.default_factory and name in left_out}
+
 
 class _FromModel(Parameters):
     """The function gets the model's fields, or the model itself where that is its one parameter."""
@@ -143,6 +122,7 @@ class _FromModel(Parameters):
         super().__init__(function, [field.alias or name for name, field in model.model_fields.items()])
         self._model = model
         self._as_given = as_given
+        self._is_lazy = _may_give_iterators(model.__pydantic_core_schema__)
         parameters = hints.signature(function)
         self._takes_model = len(parameters) == 1 and hints.resolve(function, parameters[0].annotation) is model
         # By default pydantic drops an unknown key, and a misspelt `dry_run` would go unnoticed.
@@ -160,15 +140,29 @@ class _FromModel(Parameters):
         if self._known is not None and (unknown := arguments.keys() - self._known):
             raise ValueError(self._unknown(min(unknown)))
         try:
-            return _Checked(self._model.model_validate(arguments), arguments)
+            model = self._model.model_validate(arguments)
+            return _Checked(read_iterators(model) if self._is_lazy else model, arguments)
         except ValidationError as error:
             raise self._explain(error) from None
+
+    def revise(self, earlier: Arguments, arguments: Arguments, changed: set[str]) -> Arguments:
+        """A model's validators may relate its fields, so it is validated whole, from what was first given."""
+        assert isinstance(earlier, _Checked)
+        return self.validate(earlier.generated() | arguments)
 
     def call(self, validated: Arguments) -> Any:
         assert isinstance(validated, _Checked)
         if self._takes_model:
             return self._function(validated.model)
-        return self._function(**(validated.given if self._as_given else validated))
+        return self._function(**(validated.generated() | validated.given if self._as_given else validated))
+
+
+def _may_give_iterators(schema: object) -> bool:
+    """Whether pydantic may leave an argument unread: it does for an Iterable, and a validator may return anything."""
+    if isinstance(schema, Mapping):
+        parts = [part for key, part in schema.items() if key != "default"]
+        return schema.get("type") in _LAZY_TYPES or any(map(_may_give_iterators, parts))
+    return isinstance(schema, list) and any(map(_may_give_iterators, schema))
 
 
 def _keys_of(model: type[BaseModel]) -> set[object]:
@@ -181,46 +175,13 @@ def _keys_of(model: type[BaseModel]) -> set[object]:
     return keys
 
 
-class _FromJsonSchema(Parameters):
-    def __init__(self, function: Callable[..., Any], schema: dict[str, Any]) -> None:
-        super().__init__(function, list(schema.get("properties") or ()))
-        self._schema = schema
-
-    @property
-    def schema(self) -> dict[str, Any]:
-        return self._schema
-
-    @cached_property
-    def _validator(self) -> Any:
-        import jsonschema_rs
-
-        try:
-            return jsonschema_rs.validator_for(self._schema, retriever=_refuse_to_fetch)
-        except (jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError, ValueError) as error:
-            try:  # Generators still write draft 4's boolean exclusiveMinimum, under any $schema.
-                legacy = {key: value for key, value in self._schema.items() if key != "$schema"}
-                return jsonschema_rs.Draft4Validator(legacy, validate_formats=False, retriever=_refuse_to_fetch)
-            except (jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError, ValueError):
-                raise ValueError(f"the tool's input schema is invalid: {str(error).splitlines()[0]}") from None
-
-    def validate(self, arguments: Arguments) -> Arguments:
-        instance = jsonable(arguments)
-        if self._validator.is_valid(instance):
-            return arguments
-        problems = [
-            f"{'.'.join(map(str, problem.instance_path)) or 'arguments'}: {shorten(problem.message, 300)}"
-            for problem, _ in zip(self._validator.iter_errors(instance), range(_PROBLEMS_SHOWN), strict=False)
-        ]
-        raise ValueError("; ".join(problems))
-
-
 def parameters_of(
     function: Callable[..., Any], schema: type[BaseModel] | dict[str, Any] | None, *, as_given: bool = False
 ) -> Parameters:
     """`as_given` is for a function that validates for itself: a model's validators mustn't work on their own output."""
     if schema is None:
         return _FromHints(function)
-    return _FromJsonSchema(function, schema) if isinstance(schema, dict) else _FromModel(function, schema, as_given)
+    return FromJsonSchema(function, schema) if isinstance(schema, dict) else _FromModel(function, schema, as_given)
 
 
 def output_schema_of(function: Callable[..., Any], schema: Any) -> dict[str, Any] | None:
@@ -271,7 +232,3 @@ class _LenientSchema(GenerateJsonSchema):
 
 def _json_schema(adapter: TypeAdapter[Any], mode: JsonSchemaMode) -> dict[str, Any]:
     return adapter.json_schema(mode=mode, schema_generator=_LenientSchema)
-
-
-def _refuse_to_fetch(uri: str) -> Any:
-    raise ValueError(f"a $ref to {uri} isn't followed")

@@ -12,7 +12,7 @@ from codemode.registry import foreign
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from codemode.registry.arguments import Parameters
+    from codemode.registry.parameters import Parameters
 
     Schema = type[BaseModel] | dict[str, Any]
 else:
@@ -120,6 +120,7 @@ class ToolSpec:
 
     @cached_property
     def is_async(self) -> bool:
+        """Whether calling it only makes something to await."""
         call = self.function if inspect.isroutine(self.function) else type(self.function).__call__
         return inspect.iscoroutinefunction(self.function) or inspect.iscoroutinefunction(call)
 

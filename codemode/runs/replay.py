@@ -6,16 +6,17 @@ than late: a script that timed out on a call that had succeeded might make it ag
 """
 
 import heapq
-import time
 from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from codemode.calls.invocation import failure_reply
+from codemode.calls.call import failure_reply
 from codemode.record.journal import Entry, Journal
+from codemode.runs.clock import Clock
+from executor_sidecar.wire.messages import Reply
 
 _OUTCOME_UNKNOWN = "the run was interrupted during this call, which may or may not have taken effect"
-_EARLIEST = 0.9  # Of a reply's first latency.
+_EARLIEST = 0.9  # The share of its first latency that a reply takes at least.
 _WAIT_FOR_TURN = 0.2  # How long even the quickest reply may wait for those that came before it.
 _NEGLIGIBLE = 0.002
 _SURELY_STALLED = 0.1
@@ -29,7 +30,11 @@ class _Withheld(NamedTuple):
 
 
 class Replay:
-    def __init__(self, journal: Journal, reply: Callable[[int, bytes], None]) -> None:
+    """Knows which recorded calls the script has yet to ask for, and holds each reply back until it is due."""
+
+    def __init__(self, journal: Journal, clock: Clock, reply: Callable[[Reply], None]) -> None:
+        self._journal = journal
+        self._clock = clock
         self.unasked = set(journal.entries.values())
         self.withheld: dict[Entry, _Withheld] = {}
         self.output_is_due = any(journal.shown.values())
@@ -45,12 +50,13 @@ class Replay:
         """Whether new calls may begin. Their replies could otherwise change the order of what was printed."""
         return not (self.unasked or self.output_is_due or self.diverged_at)
 
-    def ask(self, entry: Entry, wire_id: int) -> None:
-        self.unasked.remove(entry)
-        if entry.call.status == "pending" or entry.abandoned:
+    def answer(self, entry: Entry, wire_id: int) -> None:
+        """Give the script what it got the first time, which is nothing if it had stopped waiting."""
+        if entry.abandoned:
             return
-        if entry.reply is None:
-            self._reply(wire_id, failure_reply(_OUTCOME_UNKNOWN))
+        if entry.reply is None:  # Recorded, so that a later replay takes the same path.
+            self._journal.record(entry, 0, reply := failure_reply(_OUTCOME_UNKNOWN))
+            self._reply(Reply(wire_id, reply))
             return
         now = self._now()
         self.withheld[entry] = _Withheld(wire_id, now, now + _EARLIEST * entry.latency - _NEGLIGIBLE)
@@ -92,7 +98,7 @@ class Replay:
 
     def _release(self, entry: Entry, now: float) -> None:
         self._released = now
-        self._reply(self.withheld.pop(entry).wire_id, entry.reply or b"")
+        self._reply(Reply(self.withheld.pop(entry).wire_id, entry.reply or b""))
 
     def _now(self) -> float:
-        return time.monotonic() + self._skipped
+        return self._clock.now + self._skipped

@@ -1,149 +1,86 @@
-"""A run from start to result. Sync and async, one-shot, resumed and in a session, all come through here."""
-
-from __future__ import annotations
+"""A run from request to result: what comes before the run machine starts, and after it ends."""
 
 import logging
-import os
-import threading
 import time
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
-from codemode._util import threads
+from codemode._util import steps, threads
 from codemode._util.logs import Log
-from codemode.calls.invocation import Invoker
-from codemode.config import ClientConfig
-from codemode.errors import CodemodeError, ExecutorConnectionError, ExecutorOverloadedError, InputError
+from codemode._util.steps import Steps, off_loop
+from codemode._util.text import is_unicode
+from codemode.calls.call import Job, Report, Stage
+from codemode.calls.pipeline import Keeper, Pipeline
+from codemode.context import run_context
+from codemode.errors import CodemodeError
 from codemode.precheck.check import Precheck
 from codemode.record import continuation
 from codemode.record.journal import Journal
-from codemode.record.request import Request, is_unicode
+from codemode.record.request import Request, build_request
 from codemode.result import ExecutionResult, ScriptError, Status
 from codemode.runs import telemetry
-from codemode.runs.retry import Backoff, retrying
-from codemode.transport.connection import Connection
-from executor_sidecar.wire.codec import CodecError
+from codemode.runs.driver import Driver, OnOutput
+from codemode.runs.host import Host
+from codemode.runs.machine import Machine
+from codemode.runs.plan import End, Plan, Retrying, Settled
+from codemode.runs.retry import retrying
+from codemode.transport.link import Link
+from executor_sidecar.wire.messages import Limits, Wheel
 
-if TYPE_CHECKING:
-    from codemode.libraries.resolving import Wheel
-    from codemode.runs.attempt import Attempt
-    from codemode.transport.stream import Stream, StreamLostError
-    from executor_sidecar.wire import executor_pb2 as pb
-    from executor_sidecar.wire.messages import Description
-
-OnOutput = Callable[[str, str], Any]
-
-_STEP_REFUSALS = {"INVALID_ARGUMENT": InputError, "RESOURCE_EXHAUSTED": ExecutorOverloadedError}
+_SHORT_CODE = 4000  # An event loop may parse this much itself.
 
 
-class _StepRefusedError(Exception):
-    """Carries the error for a step that didn't run, in a session that lives on."""
+def requesting(host: Host, code: str, **options: Any) -> Steps[Request]:
+    """Check a caller's arguments, which are those of `build_request`."""
+    build = partial(build_request, host.config, code, **options)
+    light = isinstance(code, str) and len(code) < _SHORT_CODE and not (options.get("inputs") or options.get("files"))
+    return build() if light else (yield off_loop(build))
 
 
-@dataclass
-class SessionState:
-    """The stream that a session's worker lives on, once it has one."""
-
-    stream: Stream | None = None
-    lost: str | None = None
-    precheck: Precheck = field(default_factory=Precheck)
-    owner: int = field(default_factory=os.getpid)
+def run_once(host: Host, code: str, on_output: OnOutput | None = None, **options: Any) -> Steps[ExecutionResult]:
+    """Run a script in a new worker."""
+    request = yield from requesting(host, code, **options)
+    return (yield from Run(host, request, Journal(host.config.max_journal_bytes), on_output).execute())
 
 
 @dataclass
 class Run:
-    config: ClientConfig
-    connection: Connection
+    """A one-shot run, new or resumed. A step of a session is a subclass."""
+
+    host: Host
     request: Request
-    invoker: Invoker
     journal: Journal
     on_output: OnOutput | None = None
-    session: SessionState | None = None
     decisions: Mapping[str, bool] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.began = time.monotonic()  # Moved forward by the time that isn't charged to the run.
-        self.returned_output = dict(self.journal.shown)
-        self.wheels: list[Wheel] = []
-        self.dispatched = False
-        self.ended = False
-        self._log = Log(self.config.log_level)
-        self._timeout: float | None = None  # As the executor granted it.
-        self._stopped_at: float | None = None
-        self._cancelled = threading.Event()
-        self._attempt: Attempt | None = None
-        self._stream: Stream | None = None
+    keeper: Keeper | None = None
+    driver: Driver | None = None
 
     @property
-    def in_session(self) -> bool:
-        return self.session is not None
+    def acted(self) -> bool:
+        """Whether a call has begun or been answered, other than from the record."""
+        return bool(self.driver and self.driver.machine.acted)
 
-    def execute(self) -> ExecutionResult:
-        """Raises only if no tool has been called."""
-        return telemetry.traced_run(self.connection, self.request.correlation_id, self._execute)
-
-    def cancel(self) -> None:
-        """End the script, from any thread. A session keeps its state where it can."""
-        self.ended = True
-        self._cancelled.set()
-        if self.session and self._attempt:
-            self._attempt.stop()
-        elif stream := self._stream:
-            stream.close(CodemodeError("the run was cancelled"))
-
-    # For the attempt.
-
-    def note_start(self, timeout: float) -> None:
-        self._timeout, self.began = timeout, time.monotonic()
-
-    def time_used(self) -> float:
-        """By this attempt."""
-        return (self._stopped_at or time.monotonic()) - self.began
-
-    def time_left(self) -> float:
-        return (self._timeout or self.request.timeout or self.config.executor_timeout) - self.time_used()
-
-    def hold_clock(self, held: bool) -> None:
-        if self._stopped_at:
-            self.began += time.monotonic() - self._stopped_at
-        self._stopped_at = time.monotonic() if held else None
-
-    def timeout_for_attempt(self) -> float:
-        return max(self.time_left(), 0.001) if self._timeout else self.request.timeout or 0
-
-    def log(self, event: str, level: int = logging.INFO, **fields: object) -> None:
-        self._log(event, level, correlation_id=self.request.correlation_id, **fields)
-
-    def show(self, stream: str, text: str) -> None:
-        try:
-            if self.on_output:
-                self.invoker.notify(self.on_output, stream, text)
-        except Exception as error:  # The run has effects, so its result matters more than its echo.
-            self.on_output = None
-            warnings.warn(f"on_output raised {error!r} and is not called again in this run", stacklevel=1)
-
-    def _execute(self) -> ExecutionResult:
+    def execute(self) -> Steps[ExecutionResult]:
+        """Raises a CodemodeError only if no tool has been called."""
         began = time.perf_counter()
-        try:
-            result = self._refusal() or self._attempt_until_done()
-        finally:
-            self.ended = True
-            self._attempt = None
-        result.tool_calls = [entry.call for entry in self.journal.entries.values()]
-        result.resumable = self.journal.resumable
-        result.session_lost = bool(self.session and self.session.lost)
-        result.correlation_id = self.request.correlation_id
-        result.max_text_length = self.config.max_text_length
-        result.duration_ms = 1000 * (time.perf_counter() - began)
-        self.log("run_finished", status=result.status, ms=round(result.duration_ms, 1), calls=len(result.tool_calls))
+        with telemetry.traced_run(self.host.shared.connection, self.request.correlation_id) as finished:
+            result = (yield from self._refusal()) or (yield from self._drive((yield from self._plan())))
+            result.tool_calls = [entry.call for entry in self.journal.entries.values()]
+            result.resumable = self.journal.resumable
+            result.correlation_id = self.request.correlation_id
+            result.max_text_length = self.host.config.max_text_length
+            if result.status is Status.AWAITING_APPROVAL:
+                seal = off_loop(continuation.seal, self.request, self.host.view, self.journal, self.host.config)
+                result.continuation = yield seal
+            result.duration_ms = 1000 * (time.perf_counter() - began)
+            finished(result)
+        self._log("run_finished", status=result.status, ms=round(result.duration_ms, 1), calls=len(result.tool_calls))
         return result
 
-    def _refusal(self) -> ExecutionResult | None:
-        code, limit = self.request.code, self.config.max_code_length
-        if self.session and self.session.lost:
-            return ExecutionResult(Status.CRASHED, exit_code=1, error=ScriptError("SessionLost", self.session.lost))
+    def _refusal(self) -> Steps[ExecutionResult | None]:
+        code, limit = self.request.code, self.host.config.max_code_length
         problem = None
         if len(code) > limit:
             too_long = f"the code is {len(code):,} characters; the limit is {limit:,} (max_code_length)"
@@ -151,166 +88,95 @@ class Run:
         elif not is_unicode(code):
             problem = ScriptError("ValidationError", "the code holds a lone surrogate, which isn't valid Unicode")
         elif self.request.language == "PYTHON" and not self.journal.entries:
-            problem = (self.session.precheck if self.session else Precheck()).find_problem(code, self.invoker.view)
+            check = partial(self._precheck().find_problem, code, self.host.view)
+            problem = check() if len(code) < _SHORT_CODE else (yield off_loop(check))
         return ExecutionResult(Status.REJECTED, exit_code=1, error=problem) if problem else None
 
-    def _attempt_until_done(self) -> ExecutionResult:
-        self.connection.start()
-        from codemode.transport.stream import StreamLostError
+    def _precheck(self) -> Precheck:
+        return Precheck()
 
-        if self.request.libraries and not (self.session and self.session.stream):
-            from codemode.libraries.resolving import wheels_for
+    def _plan(self) -> Steps[Plan]:
+        host, config = self.host, self.host.config
+        limits = Limits(
+            config.max_output_bytes,
+            config.max_value_bytes,
+            config.max_files_bytes,
+            config.max_file_count,
+            config.max_tool_calls,
+        )
+        return Plan(
+            config,
+            self.request,
+            host.view,
+            limits,
+            wheels=(yield off_loop(self._wheels)) if self.request.libraries else [],
+            depth=threads.nesting_depth.get(),
+            decisions=self.decisions,
+            has_approver=host.approver is not None,
+            shows_output=self.on_output is not None,
+        )
 
-            self.wheels = wheels_for(self.request.libraries, self.config, self._describe_executor)
-            self.began = time.monotonic()
-        backoff = Backoff(self.config, self._cancelled)
-        furthest: Attempt | None = None  # The last attempt that got as far as running.
-        fresh = False
-        while True:
-            self._attempt = self._stream = None
-            try:
-                return self._try(fresh)
-            except StreamLostError as lost:
-                loss: StreamLostError | None = lost
-                error = self.connection.failed(lost)
-            except _StepRefusedError as refused:
-                raise refused.args[0] from None
-            except CodemodeError as failure:
-                loss, error = None, failure
-            attempt, stream = self._attempt, self._stream
-            started = bool(attempt and attempt.started)
-            furthest = attempt if started else furthest
-            if self.session and self.session.stream and attempt:
-                return self._crash(attempt, "SessionLost", f"the session has ended: {loss or error}")
-            if stream and stream.runs and not started and not fresh and type(error) is ExecutorConnectionError:
-                fresh = True  # A stream kept open had gone stale, which is no failure of the executor's.
-                continue
-            fresh = True
-            if not (isinstance(error, ExecutorConnectionError) and self._may_try_again(attempt, backoff, furthest)):
-                if furthest is None or not self.dispatched:
-                    raise error
-                return self._crash(furthest, "ExecutorLost", f"the run was cut off and can't be continued: {error}")
-            self.log("run_retried", logging.WARNING, reason=str(error), replayed_calls=len(self.journal.entries))
+    def _wheels(self) -> list[Wheel]:
+        from codemode.libraries.resolving import wheels_for
 
-    def _describe_executor(self) -> Description:
-        return retrying(self.config, self.connection.describe)
+        config = self.host.config
+        describe = partial(retrying, config, self.host.shared.connection.describe)
+        return [Wheel(str(wheel.path), wheel.sha256) for wheel in wheels_for(self.request.libraries, config, describe)]
 
-    def _try(self, fresh: bool) -> ExecutionResult:
-        from codemode.runs.attempt import Attempt
-        from codemode.runs.dispatch import ProtocolError
+    def _drive(self, plan: Plan) -> Steps[ExecutionResult]:
+        host, home = self.host, threads.Home((yield steps.CALLERS_LOOP))
+        machine = Machine(plan, self.journal, time.monotonic())
+        pipeline = Pipeline(host.config, host.view, host.middleware, host.approver, self.keeper)
 
-        session = self.session
-        if self._cancelled.is_set():
-            raise CodemodeError("the run was cancelled")
-        stream = self._stream = (session and session.stream) or self.connection.stream(fresh=fresh or bool(session))
-        attempt = self._attempt = Attempt(self, stream)
+        def do(job: Job) -> Steps[Report]:
+            pipeline.max_value_bytes = machine.max_value_bytes
+            if job.stage is Stage.RUNNING and telemetry.in_use():
+                return telemetry.traced_call(job.call.entry.call, host.view, pipeline.do(job))
+            return pipeline.do(job)
+
+        driver = self.driver = Driver(
+            machine,
+            home,
+            connect=self._connect,
+            do=do,
+            needs_thread=pipeline.needs_thread,
+            note=self._note,
+            on_output=self.on_output,
+        )
+        driver.context.run(run_context.set, host.context)
+        driver.context.run(threads.nesting_depth.set, plan.depth + 1)
+        host.shared.homes.add(home)
+        end = yield from self._follow(driver)
+        # A call that a finished script didn't wait for may still use the rest of the run's time.
+        home.cancel(after=machine.clock.left if end.link_is_sound else 0)
+        if isinstance(end.outcome, CodemodeError):
+            raise end.outcome
+        return end.outcome
+
+    def _connect(self) -> Link:
+        return self.host.shared.connection.open(session=False)
+
+    def _follow(self, driver: Driver) -> Steps[End]:
         try:
-            if self._cancelled.is_set():  # Just now, before there was anything to cancel.
-                self.cancel()
-            finished = attempt.follow()
-        except (ProtocolError, CodecError) as error:
-            stream.close()
-            return self._crash(attempt, "Crash", f"the script broke the rules of the bridge: {error}")
+            end = yield from driver.follow()
         except BaseException:
-            stream.close()
-            if session and (attempt.started or session.stream):
-                session.stream, session.lost = stream, "its step was cut off"
+            driver.abort()
             raise
-        self._stream = None
-        if not attempt.started and (refusal := _STEP_REFUSALS.get(finished.error.type)):
-            raise _StepRefusedError(refusal(finished.error.message))
-        self.journal = attempt.dispatcher.snapshot()
-        result = self._conclude(attempt, finished)
-        if session is None or (not attempt.started and not session.stream):
-            self.connection.put_back(stream)
-        elif finished.session_alive:
-            session.stream = stream
-        else:
-            session.lost = f"an earlier step ended its process ({result.error or 'it exited'})"
-            stream.close()
-        return result
+        if driver.link and end.link_is_sound:
+            self.host.shared.connection.put_back(driver.link)
+        elif driver.link:
+            driver.link.close()
+        return end
 
-    def _may_try_again(self, attempt: Attempt | None, backoff: Backoff, furthest: Attempt | None) -> bool:
-        """A call that is still under way has no outcome to replay, and must never be made twice."""
-        if attempt:
-            while self.config.retry_enabled and not attempt.dispatcher.wait_until_idle(0.05):
-                if self.time_left() <= 0 or self._cancelled.is_set():
-                    break
-            busy = attempt.dispatcher.busy
-            self.journal = attempt.dispatcher.snapshot()
-            if busy or not self.journal.resumable:
-                return False
-        # Once the script has begun, waiting for the executor to come back is bounded by time alone.
-        return backoff.wait(self.time_left(), counts=furthest in (None, attempt))
+    def _note(self, news: Retrying | Settled) -> None:
+        if isinstance(news, Retrying):
+            self._log("run_retried", logging.WARNING, reason=str(news.error), replayed_calls=len(self.journal.entries))
+            return
+        call = news.call.entry.call
+        if not news.invoked and telemetry.in_use() and self.driver:
+            self.driver.context.copy().run(telemetry.note_call, call, self.host.view)
+        if self.host.config.log_level == "DEBUG" and call.status != "pending":
+            self._log("tool_called", logging.DEBUG, tool=call.name[:200], call_id=call.id, status=call.status)
 
-    def _conclude(self, attempt: Attempt, finished: pb.Finished) -> ExecutionResult:
-        from executor_sidecar.wire import executor_pb2 as pb
-
-        known = finished.status in pb.Status.values()
-        status = Status[pb.Status.Name(finished.status)] if known else Status.CRASHED
-        failure = finished.error
-        error = ScriptError(failure.type, failure.message, failure.line or None, failure.traceback)
-        replay = attempt.dispatcher.replay
-        unasked = replay.unasked
-        concluded = attempt.verdict or attempt.dispatcher.held or status in (Status.OK, Status.ERROR)
-        if replay.diverged_at or (unasked and concluded):
-            return attempt.result(Status.ERROR, 1, _divergence(attempt, self.journal))
-        if not any(entry.call.status == "pending" for entry in self.journal.entries.values()):
-            return attempt.result(status, finished.exit_code, None if status is Status.OK else error)
-        if unasked:
-            return attempt.result(status, finished.exit_code, error)
-        return self._pause(attempt)
-
-    def _pause(self, attempt: Attempt) -> ExecutionResult:
-        """However the script ended, a call that waits for approval makes it a pause."""
-        if not self.journal.resumable:
-            problem = "a call needs approval, but the run is past max_journal_bytes and can't be resumed"
-            return attempt.result(Status.ERROR, 1, ScriptError("NotResumable", problem))
-        result = attempt.result(Status.AWAITING_APPROVAL, 0, None)
-        result.value, result.has_value = None, False
-        result.continuation = continuation.seal(self.request, self.invoker.view, self.journal, self.config)
-        return result
-
-    def _crash(self, attempt: Attempt, kind: str, message: str) -> ExecutionResult:
-        self.journal = attempt.dispatcher.snapshot()
-        if self.session:
-            self.session.lost = message
-        return attempt.result(Status.CRASHED, 1, ScriptError(kind, message))
-
-
-async def run_off_loop(
-    prepare: Callable[[], Run], execute: Callable[[Run], ExecutionResult] = Run.execute
-) -> ExecutionResult:
-    """Do a run on a thread, with its async tools on the caller's loop. Cancelling this ends the script."""
-    import asyncio
-
-    loop = asyncio.get_running_loop()
-    cancelled = threading.Event()
-    runs: list[Run] = []
-
-    def work() -> ExecutionResult:
-        runs.append(run := prepare())
-        run.invoker.loop = loop
-        if cancelled.is_set():
-            run.cancel()
-        return execute(run)
-
-    def cancel() -> None:
-        cancelled.set()
-        for run in runs:
-            run.cancel()
-
-    return await threads.in_thread(work, cancel)
-
-
-def _divergence(attempt: Attempt, journal: Journal) -> ScriptError:
-    dispatcher = attempt.dispatcher
-    if abandoned := dispatcher.replay.diverged_at:
-        how = f"gave up on its call to {abandoned.call.name!r}, which had been answered"
-    else:
-        unasked = {entry.key for entry in dispatcher.replay.unasked}
-        missed = next(entry.call.name for key, entry in journal.entries.items() if key in unasked)
-        other = dispatcher.held[-1].entry.call.name if dispatcher.held else None
-        instead = " with the same arguments" if other == missed else f"; it called {other!r}" if other else ""
-        how = f"didn't repeat its call to {missed!r}{instead}"
-    return ScriptError("ReplayDiverged", f"the replay diverged: run again, the script {how}, and was stopped")
+    def _log(self, event: str, level: int = logging.INFO, **fields: object) -> None:
+        Log(self.host.config.log_level)(event, level, correlation_id=self.request.correlation_id, **fields)

@@ -1,70 +1,72 @@
-"""Watching a script that waits on replies which we hold back: to pace its replay, pause it, or call it diverged.
+"""The part of the run machine that watches a script which waits for replies that we hold back.
 
-A probe asks the worker whether it is stalled: every thread waits, and no timer runs. The answers are our clock.
+It paces a replay, and decides when to pause a run or call it diverged. For that it probes the worker, which
+answers whether the script is stalled: every thread waits, and no timer runs.
 """
 
-import time
-from typing import Literal
+from collections.abc import Callable
 
+from codemode.runs.clock import Clock
 from codemode.runs.dispatch import Dispatcher
-from codemode.transport.stream import Stream
-from executor_sidecar.wire import executor_pb2 as pb
-
-Verdict = Literal["pause", "diverged"]
+from executor_sidecar.wire.messages import Probe, StopReason
 
 _PROBE_INTERVAL = 0.002
 # A thread that has been woken and hasn't yet run looks stalled, so a stall must last before we act on it.
-_STALL_BEFORE_PAUSE = 0.03  # Pausing early only splits a batch of approvals.
+_STALL_BEFORE_PAUSE = 0.03  # Pausing too early only splits a batch of approvals.
 _QUIET_BEFORE_PAUSE = 0.25
-_STALL_BEFORE_DIVERGED = 1.0  # Calling it early would fail the run.
+_STALL_BEFORE_DIVERGED = 1.0  # Giving up too early would fail the run.
 
 
 class Supervisor:
-    def __init__(self, dispatcher: Dispatcher, stream: Stream) -> None:
-        self._dispatcher = dispatcher
-        self._stream = stream
+    """Watches one attempt."""
+
+    def __init__(self, dispatcher: Dispatcher, clock: Clock, send: Callable[[Probe], None]) -> None:
+        self._calls = dispatcher
+        self._clock = clock
+        self._send = send
         self._probed_at: float | None = None
         self._stalled_since: float | None = None
-        dispatcher.on_idle = self._probe
+        self.next_probe: float | None = None
 
     def note_answer(self, stalled: bool) -> None:
+        """Take the worker's answer to a probe."""
         if self._probed_at is None:  # Nobody asked.
             return
         if not stalled:
             self._stalled_since = None
-        elif self._stalled_since is None or self._stalled_since < self._dispatcher.last_activity:
+        elif self._stalled_since is None or self._stalled_since < self._calls.last_activity:
             self._stalled_since = self._probed_at
-        time.sleep(_PROBE_INTERVAL)
-        self._probed_at = None
+        self._probed_at, self.next_probe = None, self._clock.now + _PROBE_INTERVAL
 
-    def review(self) -> Verdict | None:
-        """Called after each message, and heartbeats see to it that there are some."""
-        calls, replay = self._dispatcher, self._dispatcher.replay
+    def review(self) -> StopReason | None:
+        """Release the replies that are due. Returns why the script must be stopped, if it must."""
+        calls, replay, now = self._calls, self._calls.replay, self._clock.now
+        if self.next_probe is not None and self.next_probe <= now:
+            self.next_probe = None
         if replay.diverged_at:
             return "diverged"
-        if not replay.withheld and (calls.busy or not (calls.held or calls.pending_since)):
+        if not replay.withheld and (calls.busy or not self._holds_calls_back()):
             return None
-        now, since = time.monotonic(), self._stalled_since
-        quiet = now - calls.last_activity
+        since = self._stalled_since
         stalled = now - since if since is not None and since >= calls.last_activity else 0
-        settled = stalled > _STALL_BEFORE_PAUSE or quiet > _QUIET_BEFORE_PAUSE
+        settled = stalled > _STALL_BEFORE_PAUSE or now - calls.last_activity > _QUIET_BEFORE_PAUSE
         if replay.withheld:
             replay.skip_ahead(stalled)
             if replay.release_due():
                 calls.last_activity = now
-                if not (replay.withheld or calls.held or calls.pending_since):
+                if not (replay.withheld or self._holds_calls_back()):
                     return None
         elif replay.unasked:
             if stalled > _STALL_BEFORE_DIVERGED:
                 return "diverged"
         elif replay.output_is_due:
             replay.output_is_due = not settled  # It prints less than the first time, which is allowed.
-        elif calls.pausing or settled:
-            return "pause"
-        self._probe()
+        elif calls.must_pause or settled:
+            return "paused"
+        if self._probed_at is None and self.next_probe is None:
+            self._probed_at = now
+            self._send(Probe())
         return None
 
-    def _probe(self) -> None:
-        if self._probed_at is None:
-            self._probed_at = time.monotonic()
-            self._stream.send([pb.HostEvent(probe=pb.Signal())])
+    def _holds_calls_back(self) -> bool:
+        return bool(self._calls.held) or self._calls.pending_since is not None

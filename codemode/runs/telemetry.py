@@ -1,20 +1,18 @@
 """OpenTelemetry spans and metrics. A process that hasn't imported OpenTelemetry pays nothing for them."""
 
-from __future__ import annotations
-
 import sys
 import weakref
 from collections.abc import Callable, Container, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from codemode._util.steps import Steps
+from codemode.calls.call import Outcome, Report
 from codemode.errors import CodemodeError
 from codemode.registry.view import META_TOOLS
-
-if TYPE_CHECKING:
-    from codemode.result import ExecutionResult, ToolCall
-    from codemode.transport.connection import Connection
+from codemode.result import ExecutionResult, ToolCall
+from codemode.transport.connection import Connection
 
 _GAUGES = {
     "running": "Runs under way",
@@ -28,35 +26,56 @@ _connections: weakref.WeakSet[Connection] = weakref.WeakSet()
 
 
 def in_use() -> bool:
+    """Whether the application has imported OpenTelemetry."""
     return "opentelemetry.trace" in sys.modules or "opentelemetry.metrics" in sys.modules
 
 
-def traced_run(connection: Connection, correlation_id: str, run: Callable[[], ExecutionResult]) -> ExecutionResult:
+@contextmanager
+def traced_run(connection: Connection, correlation_id: str) -> Iterator[Callable[[ExecutionResult], object]]:
+    """The span of a run. It gives a function that takes the result, if there is one."""
+    results: list[ExecutionResult] = []
     if not in_use():
-        return run()
+        yield results.append
+        return
     _connections.add(connection)
     instruments = _instruments()
     with instruments.span("codemode.run", {"codemode.correlation_id": correlation_id}) as span:
-        status = "not_run"
         try:
-            result = run()
-            status = result.status.value
-            instruments.run_duration.record(result.duration_ms / 1000, {"codemode.status": status})
-            return result
+            yield results.append
         finally:
+            status = results[0].status.value if results else "not_run"
+            if results:
+                instruments.run_duration.record(results[0].duration_ms / 1000, {"codemode.status": status})
             instruments.runs.add(1, {"codemode.status": status})
             instruments.conclude(span, status)
 
 
+def traced_call(call: ToolCall, tools: Container[str], invoking: Steps[Report]) -> Steps[Report]:
+    """Invoke a tool inside a span."""
+    with _call_span(call, tools) as conclude:
+        report = yield from invoking
+        conclude(report.status if isinstance(report, Outcome) else "unknown")
+        return report
+
+
+def note_call(call: ToolCall, tools: Container[str]) -> None:
+    """Leave a span for a call that didn't get as far as its tool."""
+    with _call_span(call, tools) as conclude:
+        conclude(call.status)
+
+
 @contextmanager
-def traced_call(call: ToolCall, tools: Container[str]) -> Iterator[None]:
+def _call_span(call: ToolCall, tools: Container[str]) -> Iterator[Callable[[str], None]]:
     name = call.name if call.name in tools or call.name in META_TOOLS else "unknown"  # Scripts can make up any number.
     instruments = _instruments()
     tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name, "gen_ai.tool.call.id": call.id}
+
+    def conclude(status: str) -> None:
+        instruments.calls.add(1, {"gen_ai.tool.name": name, "codemode.status": status})
+        instruments.conclude(span, status)
+
     with instruments.span(f"execute_tool {name}", tool) as span:
-        yield
-        instruments.calls.add(1, {"gen_ai.tool.name": name, "codemode.status": call.status})
-        instruments.conclude(span, call.status)
+        yield conclude
 
 
 class _Instruments:

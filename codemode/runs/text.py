@@ -2,6 +2,7 @@
 
 import base64
 import html
+import re
 from collections import Counter
 
 from codemode._util.text import as_json, shorten
@@ -56,11 +57,19 @@ def _made(result: ExecutionResult) -> str:
 def _listing(calls: list[ToolCall]) -> str:
     lines = []
     for call in calls[:_CALLS_SHOWN]:
-        arguments = shorten(", ".join(f"{name}={as_json(value)}" for name, value in call.arguments.items()), 200)
+        arguments = shorten(
+            ", ".join(f"{_on_one_line(name)}={as_json(value)}" for name, value in call.arguments.items()), 200
+        )
         status = "unknown, it may have taken effect" if call.status == "unknown" else call.status
-        lines.append(f"- {shorten(call.name, 100)}({arguments}): {status}")
-    rest = Counter((call.name, call.status) for call in calls[_CALLS_SHOWN:])
+        lines.append(f"- {_on_one_line(call.name)}({arguments}): {status}")
+    rest = Counter((_on_one_line(call.name), call.status) for call in calls[_CALLS_SHOWN:])
     return "\n".join(lines + [f"- {count:,} more of {name}: {status}" for (name, status), count in rest.items()])
+
+
+def _on_one_line(name: str) -> str:
+    """A script can make up any name, so one that could pass for more of the listing is quoted."""
+    name = shorten(name, 100)
+    return name if re.fullmatch(r"[\w./:-]+", name) else repr(name)
 
 
 def summary(result: ExecutionResult) -> str:

@@ -17,13 +17,14 @@ from codemode.transport.link import FailedLink, Link
 if TYPE_CHECKING:
     from codemode.transport.remote import Remote
     from codemode.transport.remote_link import RemoteLink
-    from codemode.transport.stream import Stream, StreamLostError
     from executor_sidecar.wire.messages import Description
 
 _grpc_user: int | None = None  # The process that first used gRPC.
 
 
 class Connection:
+    """It starts or dials nothing until it is used."""
+
     def __init__(self, config: ClientConfig, *, embedded: bool, confined: bool = True) -> None:
         if embedded and config.require_remote:
             raise ConfigError("require_remote forbids the embedded executor; set executor_url and use from_env()")
@@ -48,9 +49,9 @@ class Connection:
         except CodemodeError as error:
             return FailedLink(error)
 
-    def put_back(self, link: Link | Stream) -> None:
+    def put_back(self, link: Link) -> None:
         """Take back the link of a run that has finished. It isn't used again, though what lies below it may be."""
-        if hasattr(link, "detach") and self._executor:
+        if self._executor:
             self._executor.put_back(cast("RemoteLink", link))
         else:
             link.close()
@@ -101,21 +102,6 @@ class Connection:
                 else:
                     self._executor = Remote(cast(Address, self._remote), self._config, self.name)
             return self._executor
-
-    # For runs that use a Stream in place of a Link.
-
-    def start(self) -> None:
-        self._reach()
-
-    def stream(self, *, fresh: bool = False) -> Stream:
-        from codemode.transport.stream import Stream
-
-        return Stream(self._reach(), self._config.executor_timeout)
-
-    def failed(self, loss: StreamLostError) -> CodemodeError:
-        if self._executor is None:
-            return CodemodeError("the client was closed")
-        return self._executor.failed(loss.code, loss.details)
 
 
 def refuse_after_fork() -> None:

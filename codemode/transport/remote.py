@@ -7,7 +7,6 @@ import time
 from collections import deque
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 from weakref import WeakSet
 
 import grpc
@@ -67,10 +66,6 @@ class Remote:
         else:
             self.connect(link)
         return link
-
-    def adopt(self, stream: Any) -> None:
-        """Close a Stream with the client."""
-        self._links.add(stream)
 
     def put_back(self, link: RemoteLink) -> None:
         if call := link.detach():

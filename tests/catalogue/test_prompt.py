@@ -4,7 +4,7 @@ import pytest
 from support.server import Sidecar
 
 from codemode import ClientConfig, Codemode
-from codemode.catalogue.prompt import describe
+from codemode.client import describe
 
 
 def add(a: int, b: int) -> int:

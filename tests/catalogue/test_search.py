@@ -150,11 +150,11 @@ def test_the_index_does_not_keep_a_registry_alive():
 
 def test_search_text_gives_whole_stubs_within_the_budget(connect, registry):
     registry.register_tool("invoice_notes", print, "invoice " + "long " * 200, {})
-    text = search_text(connect(max_text_length=300), "send-invoice")
+    text = search_text(registry.view, connect(max_text_length=300).config, "send-invoice")
     assert text.startswith('# tools["send-invoice"]')
     assert "'invoice_notes'" in text.splitlines()[-1]
     assert len(text) <= 300
-    assert search_text(connect(), "invoice", tool_filter=["get_me"]).startswith("No tool matches")
+    assert search_text(registry.view.scoped(["get_me"]), connect().config, "invoice").startswith("No tool matches")
 
 
 @pytest.mark.parametrize("filler", [0, 10_000])

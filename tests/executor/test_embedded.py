@@ -148,7 +148,7 @@ def test_the_client_imports_without_the_modules_that_windows_lacks():
         import sys
         import asyncio, subprocess, pathlib, shutil, tempfile  # These look at the platform themselves.
         sys.modules.update(dict.fromkeys(["fcntl", "resource", "termios", "pyseccomp"]))
-        import codemode.client, codemode.runs.attempt, codemode.transport.channel, codemode.libraries.resolving
+        import codemode.client, codemode.runs.run, codemode.transport.channel, codemode.libraries.resolving
         print(sorted({name.split(".")[1] for name in sys.modules if name.startswith("executor_sidecar.")}))
     """
     assert python(program) == "['launch', 'settings', 'wire']\n"

@@ -11,18 +11,9 @@ from codemode import ClientConfig, ExecutorConnectionError, ExecutorOverloadedEr
 from codemode.runs.retry import Backoff
 
 
-class Sleeps(list):
-    """Stands where the cancel event does, and notes each delay."""
-
-    def wait(self, seconds):
-        self.append(seconds * 1000)
-
-
 def delays_ms(time_left=1e9, **settings):
-    backoff = Backoff(ClientConfig(**settings), sleeps := Sleeps())
-    while backoff.wait(time_left):
-        pass
-    return sleeps
+    backoff = Backoff(ClientConfig(**settings))
+    return [1000 * delay for delay in iter(lambda: backoff.delay(time_left), None)]
 
 
 @pytest.fixture

@@ -56,7 +56,8 @@ def build_server(runner: Runner) -> Any:
                 return await _execute(runner, request, Script.model_validate(arguments or {}).code)
             if name == "search_tools":
                 search = _Search.model_validate(arguments or {})
-                return _result(await threads.in_thread(partial(search_text, runner.client, search.query, search.limit)))
+                searching = partial(search_text, runner.client.registry.view, runner.client.config)
+                return _result(await threads.in_thread(partial(searching, search.query, search.limit)))
             problem = f"no tool {name!r}; there are execute and search_tools, and scripts call the rest"
         except ValidationError as error:
             problem = "; ".join(f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors())

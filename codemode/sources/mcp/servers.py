@@ -16,9 +16,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from codemode._util.extras import require
-from codemode._util.text import jsonable
+from codemode._util.text import is_unicode, jsonable
 from codemode.errors import ComponentAlreadyExistsError, ConfigError
-from codemode.record.request import is_unicode
 from codemode.registry.tools import ToolOptions, ToolSpec
 from codemode.sources.mcp import results
 from codemode.sources.mcp.definitions import Definition

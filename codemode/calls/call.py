@@ -1,0 +1,137 @@
+"""A tool call's states, the jobs that move it on, and what each job reports."""
+
+import builtins
+import enum
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from codemode._util.text import shorten
+from codemode.record.journal import Entry
+from codemode.registry.tools import ToolSpec
+from codemode.result import CallStatus
+from executor_sidecar.wire import codec
+
+Arguments = dict[str, Any]
+_MAX_MESSAGE = 4000
+
+
+class Stage(enum.IntEnum):
+    """Where a call stands, within one attempt at its run."""
+
+    HELD = enum.auto()  # New calls wait until a replay has caught up with the record.
+    QUEUED = enum.auto()  # It waits for one of max_concurrent_calls.
+    CHECKING = enum.auto()
+    IN_LINE = enum.auto()  # The approver is asked about one call at a time.
+    ASKING = enum.auto()
+    RUNNING = enum.auto()  # The only stage in which an effect can happen.
+    ANSWERED = enum.auto()
+    PENDING = enum.auto()  # It waits for approval, so the run will pause.
+    DROPPED = enum.auto()  # It never began and leaves no record. A replay may ask for it again.
+
+
+NEXT_STAGES = {
+    Stage.HELD: {Stage.QUEUED, Stage.DROPPED},
+    Stage.QUEUED: {Stage.CHECKING, Stage.ANSWERED, Stage.DROPPED},
+    Stage.CHECKING: {Stage.RUNNING, Stage.IN_LINE, Stage.PENDING, Stage.ANSWERED, Stage.DROPPED},
+    Stage.IN_LINE: {Stage.ASKING, Stage.ANSWERED, Stage.DROPPED},
+    Stage.ASKING: {Stage.RUNNING, Stage.ANSWERED, Stage.DROPPED},
+    Stage.RUNNING: {Stage.ANSWERED},
+    Stage.ANSWERED: set(),
+    Stage.PENDING: set(),
+    Stage.DROPPED: set(),
+}
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    """A call that the record can't answer. The run machine owns it, and has at most one job under way for it."""
+
+    entry: Entry
+    wire_id: int
+    payload: bytes
+    args: list[Any]
+    kwargs: Arguments
+    asked: float
+    decision: bool | None = None  # A person's, on the arguments that the entry shows.
+    recorded: bool = False  # An earlier attempt left the entry.
+    may_run: bool = True
+    stage: Stage = Stage.HELD
+    # The check sets these, for the jobs that follow it.
+    spec: ToolSpec = field(init=False)
+    given: Arguments = field(init=False)
+    validated: Arguments = field(init=False)
+
+    def move(self, stage: Stage) -> None:
+        """The only way to another stage, so no call can run twice."""
+        if stage not in NEXT_STAGES[self.stage]:
+            raise RuntimeError(f"a call can't go from {self.stage.name} to {stage.name}")
+        self.stage = stage
+
+    def release(self) -> None:
+        """Let go of the arguments. A long run would otherwise keep several copies of them all."""
+        self.payload, self.args, self.kwargs, self.given, self.validated = b"", [], {}, {}, {}
+
+
+@dataclass(slots=True)
+class Job:
+    """Work that runs the application's code, and so happens outside the run machine. It gives one report."""
+
+    stage: Stage  # CHECKING, ASKING or RUNNING.
+    call: Call
+
+
+@dataclass(slots=True)
+class Checked:
+    """The arguments are valid. `arguments` is the record's copy, which no tool or middleware holds."""
+
+    call: Call
+    arguments: Arguments
+    verdict: Literal["needs no approval", "needs approval", "as approved", "changed since approval"]
+
+
+@dataclass(slots=True)
+class Approved:
+    """The approver said yes."""
+
+    call: Call
+
+
+@dataclass(slots=True)
+class Outcome:
+    """How a call ended, and the reply that tells the script."""
+
+    call: Call
+    status: CallStatus
+    reply: bytes
+    error: str | None = None
+    duration_ms: float = 0
+    arguments: Arguments | None = None
+
+
+Report = Checked | Approved | Outcome
+
+
+def failure(call: Call, message: str, cause: BaseException | None = None, status: CallStatus = "error") -> Outcome:
+    """The script gets a ToolError, which is also of the cause's nearest built-in type."""
+    message = shorten(message, _MAX_MESSAGE)
+    kinds = type(cause).__mro__ if isinstance(cause, Exception) else ()
+    builtin = next((kind.__name__ for kind in kinds if getattr(builtins, kind.__name__, None) is kind), None)
+    return Outcome(call, status, failure_reply(message, builtin), message)
+
+
+def denial(call: Call, reason: str = "") -> Outcome:
+    """The outcome of a call that wasn't approved."""
+    return failure(call, f"the call to {call.entry.call.name} was denied{reason}", status="denied")
+
+
+def failure_reply(message: str, builtin: str | None = None) -> bytes:
+    """A reply that raises in the script."""
+    return codec.encode([False, message, builtin], 1 << 20)
+
+
+def decode_call(payload: bytes) -> tuple[str, list[Any], Arguments]:
+    """A tool's name and the arguments, as new objects each time. Raises CodecError."""
+    call = codec.decode(payload, envelope=2)
+    if type(call) is list and [*map(type, call)] == [str, list, dict] and {*map(type, call[2])} <= {str}:
+        return call[0], call[1], call[2]
+    raise codec.CodecError("a malformed tool call")

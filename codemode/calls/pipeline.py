@@ -1,0 +1,259 @@
+"""The application's side of a call: check it, ask about it, and invoke its tool.
+
+    decode -> resolve -> validate -> approve -> write ahead -> middleware -> tool -> encode -> record -> reply
+
+The run machine decides which of the three jobs comes next. Each gives one report, whatever raises.
+"""
+
+import gc
+import inspect
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from codemode._util import steps, threads
+from codemode._util.steps import Steps, calling, off_loop
+from codemode.calls import showing
+from codemode.calls.call import (
+    Approved,
+    Arguments,
+    Call,
+    Checked,
+    Job,
+    Outcome,
+    Report,
+    Stage,
+    decode_call,
+    denial,
+    failure,
+)
+from codemode.catalogue.meta_tools import meta_tool
+from codemode.config import ClientConfig
+from codemode.context import active_call
+from codemode.errors import ComponentNotFoundError, OutcomeUnknownError
+from codemode.registry.lazy import SCALARS, read_iterators
+from codemode.registry.tools import ToolSpec
+from codemode.registry.view import META_TOOLS, View
+from codemode.result import ToolCall
+from executor_sidecar.wire import codec
+
+Middleware = Callable[[ToolCall, Callable[..., Any]], Any]
+Approver = Callable[[ToolCall], Any]
+
+# An event loop may check or encode this much itself.
+_SMALL_BYTES = 1 << 16
+_SMALL_ITEMS = 1000
+_PLAIN = SCALARS | {list, dict, tuple}
+
+
+class Keeper(Protocol):
+    """Makes a run's record outlive its process. Both methods may block."""
+
+    def begin(self, call: Call) -> None:
+        """Called before the tool. If this raises, the call isn't made."""
+
+    def finish(self, outcome: Outcome) -> None:
+        """Called before the script sees the outcome. If this raises, the script is told that it is unknown."""
+
+
+@dataclass
+class Pipeline:
+    """Does the jobs of one run's calls."""
+
+    config: ClientConfig
+    view: View
+    middleware: Sequence[Middleware] = ()
+    approver: Approver | None = None
+    keeper: Keeper | None = None
+    max_value_bytes: int = 0
+    _meta_tools: dict[str, ToolSpec] = field(default_factory=dict)
+
+    def needs_thread(self, job: Job) -> bool:
+        """False if the job only awaits, and so can run on an event loop."""
+        if job.stage is Stage.ASKING:
+            return not (self.approver and steps.is_async(self.approver))
+        if len(job.call.payload) > _SMALL_BYTES and job.stage is Stage.CHECKING:
+            return True
+        if self.middleware:
+            return not steps.is_async(self.middleware[0])
+        spec = self.view.get(job.call.entry.call.name)
+        return not (spec and spec.is_async)
+
+    def do(self, job: Job) -> Steps[Report]:
+        """The job's steps. They run in a context of their own."""
+        if job.stage is Stage.CHECKING:
+            return self._check(job.call)
+        return self._invoke(job.call) if job.stage is Stage.RUNNING else self._ask(job.call)
+
+    def _check(self, call: Call) -> Steps[Checked | Outcome]:
+        name, arguments = call.entry.call.name, call.kwargs
+        try:
+            spec = call.spec = self._find(name)
+            active_call.set(ToolCall(call.entry.call.id, name, arguments))
+            arguments = spec.parameters.bind(call.args, call.kwargs)
+            # The record keeps the first copy, so that nothing done to the tool's can change it.
+            flat = SCALARS.issuperset(map(type, arguments.values()))
+            call.given = dict(arguments) if flat else spec.parameters.bind(*decode_call(call.payload)[1:])
+            call.validated = spec.parameters.validate(call.given)
+            if call.decision:
+                held = showing.hold_to_approval(call)
+                return Checked(
+                    call, showing.shown(call, call.validated), "as approved" if held else "changed since approval"
+                )
+            if spec.requires_approval and (yield from _needs_approval(spec, call.validated)):
+                return Checked(call, showing.shown(call, call.validated), "needs approval")
+            return Checked(call, _with_coerced_scalars(arguments, call.validated), "needs no approval")
+        except ComponentNotFoundError as error:
+            return failure(call, str(error))
+        except BaseException as error:
+            outcome = failure(call, f"{name}: invalid arguments: {_words(error)}", error)
+            outcome.arguments = arguments
+            return outcome
+
+    def _ask(self, call: Call) -> Steps[Approved | Outcome]:
+        assert self.approver
+        recorded = call.entry.call
+        try:
+            active_call.set(question := ToolCall(recorded.id, recorded.name, showing.copied(recorded.arguments)))
+            return Approved(call) if (yield calling(self.approver, question)) else denial(call)
+        except BaseException as error:
+            return denial(call, f": the approver raised {type(error).__name__}({_words(error)!r})")
+
+    def _invoke(self, call: Call) -> Steps[Outcome]:
+        name = call.entry.call.name
+        try:
+            if self.keeper:
+                yield off_loop(self.keeper.begin, call)
+        except BaseException as error:
+            return failure(call, f"{name} wasn't called, as the call couldn't be recorded: {_words(error)}")
+        began = time.perf_counter()
+        outcome = yield from self._outcome(call)
+        outcome.duration_ms = 1000 * (time.perf_counter() - began)
+        try:
+            if self.keeper:
+                yield off_loop(self.keeper.finish, outcome)
+        except BaseException as error:
+            return failure(call, f"{name} ran, but its outcome couldn't be recorded: {_words(error)}", status="unknown")
+        return outcome
+
+    def _outcome(self, call: Call) -> Steps[Outcome]:
+        recorded = call.entry.call
+        try:
+            if self.middleware:
+                active_call.set(seen := ToolCall(recorded.id, recorded.name, showing.copied(_for_middleware(call))))
+                value = yield from self._through_middleware(0, call, seen)
+            else:
+                active_call.set(ToolCall(recorded.id, recorded.name, _with_coerced_scalars(call.given, call.validated)))
+                value = yield from self._call_tool(call.spec, call.validated)
+            try:
+                reply = self._encode(value) if _is_small(value) else (yield off_loop(self._encode, value))
+            except codec.CodecError as error:
+                return failure(call, f"{recorded.name} ran, but {error}", error)
+            return Outcome(call, "ok", reply)
+        except ComponentNotFoundError as error:
+            return failure(call, _words(error))
+        except BaseException as error:
+            cut_off = isinstance(error, OutcomeUnknownError) or threads.is_cancellation(error)
+            message = f"{recorded.name} raised {type(error).__name__}: {_words(error)}"
+            return failure(call, message, error, "unknown" if cut_off else "error")
+
+    def _through_middleware(self, index: int, call: Call, seen: ToolCall) -> Steps[Any]:
+        if index == len(self.middleware):
+            value = yield from self._call_tool(call.spec, (yield from _revised(call, seen.arguments)))
+            # A generator's body must run inside the middleware, which may hold a transaction open for it.
+            return value if _is_small(value) else (yield off_loop(self._read, value))
+
+        def proceed(changed: ToolCall | None = None) -> Any:
+            rest = self._through_middleware(index + 1, call, changed or seen)
+            return steps.run_async(rest) if threads.running_loop() else steps.run(rest)
+
+        return (yield from self._collected((yield calling(self.middleware[index], seen, proceed))))
+
+    def _call_tool(self, spec: ToolSpec, validated: Arguments) -> Steps[Any]:
+        value = yield calling(spec.parameters.call, validated, may_block=not spec.is_async)
+        return value if type(value) in _PLAIN else (yield from self._collected(value))
+
+    def _collected(self, value: Any) -> Steps[Any]:
+        return (yield calling(_collect, value, self.max_value_bytes)) if inspect.isasyncgen(value) else value
+
+    def _read(self, value: Any) -> Any:
+        try:
+            return read_iterators(value, self.max_value_bytes)
+        except RecursionError:  # The value contains itself, which encoding it reports.
+            return value
+
+    def _encode(self, value: Any) -> bytes:
+        return codec.encode([True, value], self.max_value_bytes, place="its result", envelope=1)
+
+    def _find(self, name: str) -> ToolSpec:
+        if name not in META_TOOLS:
+            return self.view.spec(name)
+        if name not in self._meta_tools:
+            self._meta_tools[name] = meta_tool(name, self.view, self.config)
+        return self._meta_tools[name]
+
+
+def _needs_approval(spec: ToolSpec, validated: Arguments) -> Steps[bool]:
+    if not callable(spec.requires_approval):
+        return spec.requires_approval
+    try:
+        return bool((yield calling(spec.requires_approval, validated)))
+    except Exception:  # A predicate that can't tell must not wave the call through.
+        return True
+
+
+def _for_middleware(call: Call) -> Arguments:
+    """What middleware sees: the arguments that the script gave, in the form that the record has them."""
+    recorded = call.entry.call.arguments
+    return {name: recorded.get(name, value) for name, value in call.given.items()}
+
+
+def _revised(call: Call, final: Arguments) -> Steps[Arguments]:
+    """The tool's arguments after the middleware. Only those that it changed are validated again."""
+    before = _for_middleware(call)
+    changed = {name for name in final if name not in before or not showing.same(final[name], before[name])}
+    if not changed and before.keys() == final.keys():
+        return call.validated
+    if call.entry.shown_whole and (altered := [name for name in before if name in changed or name not in final]):
+        raise PermissionError(f"middleware changed {altered[0]!r} in a call that needs approval")
+    given = {name: final[name] if name in changed else call.given[name] for name in final}
+    revised = call.spec.parameters.revise(call.validated, given, changed)
+    if not call.entry.shown_whole and (yield from _needs_approval(call.spec, revised)):
+        raise PermissionError(f"middleware changed {min(changed or before)!r} in a call that needs approval")
+    return revised
+
+
+def _with_coerced_scalars(arguments: Arguments, validated: Arguments) -> Arguments:
+    """The given arguments, with a number or text that validation turned into another type shown as that."""
+    coerced = dict(arguments)
+    for name, given in arguments.items():
+        if type(checked := validated.get(name)) is not type(given) and type(checked) in (bool, int, float, str):
+            coerced[name] = checked
+    return coerced
+
+
+def _is_small(value: Any) -> bool:
+    level, room = [value], _SMALL_ITEMS
+    while not SCALARS.issuperset(map(type, level)):
+        containers = [item for item in level if type(item) not in SCALARS]
+        if not _PLAIN.issuperset(map(type, containers)) or (room := room - sum(map(len, containers)) - 1) < 0:
+            return False
+        level = gc.get_referents(*containers)
+    return True
+
+
+async def _collect(items: AsyncIterator[Any], limit: int) -> list[Any]:
+    collected = []
+    async for item in items:
+        collected.append(item)
+        if len(collected) > limit:
+            raise OverflowError(f"an iterator gave more than {limit:,} items")
+    return collected
+
+
+def _words(error: BaseException) -> str:
+    try:
+        return str(error)
+    except BaseException:
+        return "(its message can't be read)"

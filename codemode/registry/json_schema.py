@@ -1,0 +1,85 @@
+"""Checking a script's arguments against a JSON Schema."""
+
+import sys
+from collections.abc import Callable
+from functools import cached_property
+from itertools import islice
+from numbers import Number
+from typing import Any
+
+from codemode._util.text import jsonable, shorten
+from codemode.registry.parameters import PROBLEMS_SHOWN, Arguments, Parameters
+
+_LARGEST = sys.float_info.max
+_RANGE_KEYWORDS = ("maximum", "minimum", "exclusiveMaximum", "exclusiveMinimum")
+
+
+class FromJsonSchema(Parameters):
+    """The tool gets the arguments as they were given."""
+
+    def __init__(self, function: Callable[..., Any], schema: dict[str, Any]) -> None:
+        super().__init__(function, list(schema.get("properties") or ()))
+        self._schema = schema
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        return self._schema
+
+    @cached_property
+    def _validator(self) -> Any:
+        import jsonschema_rs
+
+        try:
+            return jsonschema_rs.validator_for(self._schema, retriever=_refuse_to_fetch)
+        except (jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError, ValueError) as error:
+            try:  # Generators still write draft 4's boolean exclusiveMinimum, under any $schema.
+                legacy = {key: value for key, value in self._schema.items() if key != "$schema"}
+                return jsonschema_rs.Draft4Validator(legacy, validate_formats=False, retriever=_refuse_to_fetch)
+            except (jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError, ValueError):
+                raise ValueError(f"the tool's input schema is invalid: {str(error).splitlines()[0]}") from None
+
+    def validate(self, arguments: Arguments) -> Arguments:
+        """The schema can only check a copy in JSON's types, so nothing may hide in the difference."""
+        odd = _has_odd_numbers(arguments)
+        instance = jsonable(arguments)
+        errors = [] if self._validator.is_valid(instance) else self._validator.iter_errors(instance)
+        if odd and not errors:  # The copy has null or text for those, which no bound on numbers applies to.
+            stand_ins = (_with_plain_numbers(arguments, nan) for nan in (-_LARGEST, _LARGEST))
+            errors = (error for each in stand_ins for error in self._validator.iter_errors(each) if _is_range(error))
+        problems = [
+            f"{'.'.join(map(str, problem.instance_path)) or 'arguments'}: {shorten(problem.message, 300)}"
+            for problem in islice(errors, PROBLEMS_SHOWN)
+        ]
+        if problems:
+            raise ValueError("; ".join(problems))
+        return arguments
+
+
+def _has_odd_numbers(value: Any) -> bool:
+    """Whether it holds a number that JSON can't. Raises if two keys of a dict are the same in JSON."""
+    if isinstance(value, dict):
+        if not {*map(type, value)} <= {str} and len(jsonable(dict.fromkeys(value))) < len(value):
+            raise ValueError("two keys of a dict are the same once they are text, as 1 and '1' are")
+        value = list(value.values())
+    if isinstance(value, list | tuple | set | frozenset):
+        return sum(map(_has_odd_numbers, value)) > 0
+    return isinstance(value, Number) and not isinstance(jsonable(value), int | float)
+
+
+def _with_plain_numbers(value: Any, nan: float) -> Any:
+    if isinstance(value, dict):
+        return dict(zip(jsonable(dict.fromkeys(value)), _with_plain_numbers([*value.values()], nan), strict=True))
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_with_plain_numbers(item, nan) for item in value]
+    if not _has_odd_numbers(value):
+        return jsonable(value)
+    return nan if value != value else float(max(-_LARGEST, min(value, _LARGEST)))
+
+
+def _is_range(error: Any) -> bool:
+    causes = [cause for branch in getattr(error.kind, "context", ()) for cause in branch]
+    return error.schema_path[-1] in _RANGE_KEYWORDS or any(map(_is_range, causes))
+
+
+def _refuse_to_fetch(uri: str) -> Any:
+    raise ValueError(f"a $ref to {uri} isn't followed")

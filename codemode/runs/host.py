@@ -1,0 +1,42 @@
+"""What a client brings to each of its runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakSet
+
+from codemode._util.threads import Home
+from codemode.calls.pipeline import Approver, Middleware
+from codemode.config import ClientConfig
+from codemode.registry.view import View
+from codemode.transport.connection import Connection
+
+
+class Shared:
+    """What a client has in common with those derived from it."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.closed = False
+        self.resumed: dict[str, object] = {}  # The ids of continuations, each with the attempt that took it.
+        self.homes: WeakSet[Home] = WeakSet()  # Where async tools may still be running.
+
+    def close(self) -> None:
+        """End all runs and sessions, and cancel their async tools."""
+        self.closed = True
+        self.connection.close()
+        for home in self.homes.copy():
+            home.cancel()
+
+
+@dataclass(slots=True)
+class Host:
+    """The application's side of a run: its settings, its way to the executor, its tools and who is asking."""
+
+    config: ClientConfig
+    shared: Shared
+    view: View
+    middleware: Sequence[Middleware]
+    approver: Approver | None
+    context: Any
+    client: object  # Keeps the client from being collected, which would close its executor.
