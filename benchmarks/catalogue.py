@@ -9,6 +9,7 @@ import time
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import mean, median, quantiles
+from typing import Literal
 
 from codemode import ClientConfig, Codemode, ComponentRegistry
 from codemode.catalogue.search import search
@@ -31,6 +32,17 @@ def registry_of(tools):
     return registry
 
 
+def functions_registry():
+    registry = ComponentRegistry()
+    for number in range(MANY):
+
+        def find_orders(customer_id: int, state: Literal["open", "paid"] = "open", tags: list[str] | None = None):
+            """List the orders of one customer, the newest first."""
+
+        registry.register_tool(f"find_orders_{number}", find_orders)
+    return registry
+
+
 def milliseconds(function, *arguments):
     """CPU time, which other work on the machine disturbs less. Nothing measured here waits."""
     began = time.process_time()
@@ -49,13 +61,14 @@ def check_stubs(tools):
 def measure_recall(tools, tasks, model):
     """The labels name no server, so a tool of that name on any server counts."""
     registry, labels = registry_of(tools), {full_name(tool): tool["name"] for tool in tools}
-    first = milliseconds(search, registry, "first", 10, model)
+    first = milliseconds(search, registry.view, "first", 10, model)
     recalls = []
     for task in tasks:
         found = {labels[spec.name] for spec in search(registry.view, task["query"], 10, model)}
         recalls.append(len(found & set(task["tools"])) / len(set(task["tools"])))
-    later = median(milliseconds(search, registry, task["query"], 10, model) for task in tasks)
+    later = median(milliseconds(search, registry.view, task["query"], 10, model) for task in tasks)
     print(f"Recall at 10, {model or 'words alone'}: {mean(recalls):.3f}", end=" ")
+    print(f"(tuning half {mean(recalls[::2]):.3f}, held-out half {mean(recalls[1::2]):.3f})", end=" ")
     print(f"({len(tasks)} tasks, {len(tools)} tools; first search {first:,.0f} ms, then median {later:.1f} ms)")
 
 
@@ -68,6 +81,8 @@ def measure_speed(tools, tasks):
         return [signature(spec) for spec in search(registry.view, query)]
 
     print(f"{len(registry.list_tools()):,} tools: the first search takes {milliseconds(answer, 'first'):,.0f} ms")
+    functions = functions_registry().view
+    print(f"  over as many Python functions: {milliseconds(search, functions, 'first'):,.0f} ms")
     short = [" ".join(task["tools"][0].replace("-", "_").split("_")) for task in tasks]
     for kind, queries in {"a few words": short, "a whole task": [task["query"] for task in tasks]}.items():
         times = [min(milliseconds(answer, query) for _ in range(3)) for query in queries]
@@ -80,7 +95,7 @@ def measure_speed(tools, tasks):
         "a misspelt name": "tools['github0.list_brnches'](owner='a', repo='b')",
     }
     for kind, code in scripts.items():
-        took = median(milliseconds(Precheck().find_problem, code, registry) for _ in range(25))
+        took = median(milliseconds(Precheck().find_problem, code, registry.view) for _ in range(25))
         print(f"  check before the run, {kind}: {took:.3f} ms")
     print(f"  description in search mode: {len(describe(Codemode(registry))):,} characters")
 

@@ -1,5 +1,6 @@
 """Finding tools by what they do."""
 
+import re
 from collections import defaultdict
 
 from codemode._util.text import shorten
@@ -11,12 +12,13 @@ from codemode.registry.tools import ToolSpec
 from codemode.registry.view import View
 
 _MAX_QUERY = 2000
+_IDENTIFIER = re.compile(r"[_.:/\d-]|[a-z][A-Z]")
 _FUSED = 100  # How far down each ranking is read.
 _DAMPING = 60  # The usual constant of reciprocal rank fusion.
 
 
 def search(view: View, query: str, limit: int = 10, embedding_model: str | None = None) -> list[ToolSpec]:
-    """The view's best matches. A tool whose name is the whole query comes first."""
+    """The view's best matches. Tools that the query names come first."""
     if limit < 0:
         raise InputError(f"limit must be 0 or more, not {limit}")
     query = query[:_MAX_QUERY].strip()
@@ -29,7 +31,7 @@ def search(view: View, query: str, limit: int = 10, embedding_model: str | None 
         names = _fuse(keywords.rank(view, query, depth), embeddings.rank(embedding_model, view.specs(), query, depth))
     else:
         names = keywords.rank(view, query, limit)
-    return [spec for name in dict.fromkeys([query, *names]) if (spec := view.get(name))][:limit]
+    return [spec for name in dict.fromkeys([*_named(query, view), *names]) if (spec := view.get(name))][:limit]
 
 
 def search_text(view: View, config: ClientConfig, query: str, limit: int = 10) -> str:
@@ -48,6 +50,17 @@ def search_text(view: View, config: ClientConfig, query: str, limit: int = 10) -
         stubs.append(stub)
         room -= len(stub) + 2
     return shorten("\n\n".join(stubs), config.max_text_length)
+
+
+def _named(query: str, view: View) -> list[str]:
+    """What in a query may be a tool's name. A plain word in a sentence, such as `search`, is only a word."""
+    items = [item.strip(" \t'\"`") for item in re.split(r"[,;\n]", query)]
+    tokens = [token.strip(".:-") for token in re.findall(r"[\w.:/-]+", query)]
+    marked = re.findall(r"""[`'"]([^`'"]+)[`'"]""", query)
+    plain = [token for token in tokens if not _IDENTIFIER.search(token)]
+    is_sentence = not all(token in view for token in plain)
+    named = [token for token in tokens if not is_sentence or token not in plain or token in marked + items]
+    return [query, *named, *items, *marked]
 
 
 def _fuse(*rankings: list[str]) -> list[str]:

@@ -1,13 +1,16 @@
+import enum
 import gc
 import shutil
 import subprocess
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, Literal
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import BaseModel, Field
 
 from codemode import ComponentRegistry, ConfigError
 from codemode.catalogue import keywords
@@ -66,6 +69,10 @@ def names(view, query, limit=10, model=None):
         ('name: NEAR(forecast* -"', ["get_weather"]),
         ("forecast NOT city", ["get_weather"]),
         ("forecast " * 100_000, ["get_weather"]),
+        ("archive, menu", ["archive", "menu"]),
+        ("menu archive", ["menu", "archive"]),
+        ("use `menu` and git.listBranches.", ["menu", "git.listBranches", "parseHTTPHeader"]),
+        ("retrieve", ["get_me", "get_weather"]),
         ("zebra", []),
         ("", []),
     ],
@@ -73,6 +80,39 @@ def names(view, query, limit=10, model=None):
 )
 def test_a_query_finds(registry, query, expected):
     assert names(registry, query) == expected
+
+
+def test_named_tools_come_first_in_their_order_and_plain_words_are_not_names(registry):
+    assert names(registry, "forecast for a city: send-invoice then get_me")[:3] == [
+        "send-invoice",
+        "get_me",
+        "get_weather",
+    ]
+    assert names(registry, "weather forecast for the city on the menu")[0] == "get_weather"
+
+
+def test_weak_matches_do_not_fill_the_limit(registry):
+    for thing in ("user", "order", "stock", "price", "route"):
+        registry.register_tool(f"get_{thing}", print, f"Get one {thing}.", {})
+    assert names(registry, "get weather") == ["get_weather"]
+
+
+def test_the_parameters_of_functions_and_models_are_searched_without_making_their_schemas(registry):
+    class Shade(enum.Enum):
+        DARK = "charcoal"
+
+    class Order(BaseModel):
+        sku: str = Field(description="The barcode")
+
+    def paint(
+        wallName: Annotated[str, Field(description="Plaster")], shade: Shade, finish: Literal["gloss"] | None
+    ): ...
+
+    registry.register(paint)
+    registry.register_tool("buy", lambda **order: None, input_schema=Order)
+    assert [names(registry, word) for word in ("wall", "plaster", "charcoal", "gloss")] == [["paint"]] * 4
+    assert names(registry, "barcode") == names(registry, "sku") == ["buy"]
+    assert "parameters" not in vars(registry.view.spec("paint"))
 
 
 def test_a_script_gets_entries_with_signatures(client):
@@ -125,7 +165,7 @@ def test_a_long_query_over_many_tools_misses_nothing(registry):
     query = "common forecast branch deadline freeze github"
     rare = {"get_weather", "git.listBranches", "send-invoice", "archive", "parseHTTPHeader"}
     assert set(names(registry, query, 5)) == rare
-    assert len(names(registry, query, 20)) == 20
+    assert set(names(registry, query, 20)) == rare  # A word that all the others have is no match beside these.
     assert len(names(registry.scoped(set(registry.list_tools()) - rare), query, 5)) == 5
 
 
@@ -150,7 +190,7 @@ def test_the_index_does_not_keep_a_registry_alive():
 
 def test_search_text_gives_whole_stubs_within_the_budget(connect, registry):
     registry.register_tool("invoice_notes", print, "invoice " + "long " * 200, {})
-    text = search_text(registry.view, connect(max_text_length=300).config, "send-invoice")
+    text = search_text(registry.view, connect(max_text_length=300).config, "send-invoice, invoice_notes")
     assert text.startswith('# tools["send-invoice"]')
     assert "'invoice_notes'" in text.splitlines()[-1]
     assert len(text) <= 300
