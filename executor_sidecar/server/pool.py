@@ -159,8 +159,8 @@ def _landlock_abi(single_tenant: bool) -> int:
             return 0
         raise CannotConfineError(
             f"Landlock is not available ({error.strerror}); it needs Linux 5.13 or later with landlock among "
-            "its security modules. In a container that serves a single tenant, the setting single_tenant "
-            "accepts the container as the only boundary"
+            "its security modules, and gVisor has none. Only an executor in a container of its own can do without, "
+            "by the setting single_tenant, which accepts the container as the only boundary"
         ) from None
 
 

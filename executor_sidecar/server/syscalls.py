@@ -61,16 +61,16 @@ _ANSWERS = {
 }
 # Calls since Linux 6.5, which libseccomp may not know by name, have the same number on every architecture.
 _RECENT_CALLS = range(451, 480)
+# So have these, some of which the first releases of libseccomp 2.5 don't know.
+_NUMBERS = {"clone3": 435, "close_range": 436, "openat2": 437, "faccessat2": 439, "epoll_pwait2": 441}
 
 _CLONE_THREAD = 0x10000
 _CLONE_NAMESPACES = 0x7E020000
 _PRCTL_NAMES = (15, 16, 0x53564D41)  # PR_SET_NAME, PR_GET_NAME, PR_SET_VMA
 _IOCTLS = "FIOCLEX FIONBIO FIONCLEX FIONREAD TCGETS TIOCGWINSZ"
 # Not F_SETOWN or F_SETSIG, which aim signals, nor F_SETLEASE, which blocks other processes.
-_FCNTLS = """
-    F_DUPFD F_DUPFD_CLOEXEC F_GETFD F_SETFD F_GETFL F_SETFL F_GETLK F_SETLK F_SETLKW
-    F_OFD_GETLK F_OFD_SETLK F_OFD_SETLKW
-"""
+_FCNTLS = "F_DUPFD F_DUPFD_CLOEXEC F_GETFD F_SETFD F_GETFL F_SETFL F_GETLK F_SETLK F_SETLKW"
+_OFD_LOCKS = (36, 37, 38)  # F_OFD_GETLK, F_OFD_SETLK and F_OFD_SETLKW, which Python built on an old glibc lacks.
 
 _ALLOW = None
 Condition = tuple[int, int, int]  # argument & mask == value
@@ -104,7 +104,7 @@ def _rules(landlock_abi: int, may_exec: bool) -> Iterator[tuple[int | None, str 
     for name, argument, values in (
         ("prctl", 0, _PRCTL_NAMES),
         ("ioctl", 1, [getattr(termios, request) for request in _names(_IOCTLS)]),
-        ("fcntl", 1, [getattr(fcntl, command) for command in _names(_FCNTLS)]),
+        ("fcntl", 1, [*(getattr(fcntl, command) for command in _names(_FCNTLS)), *_OFD_LOCKS]),
     ):
         for value in values:
             yield _ALLOW, name, [(argument, _WHOLE, value)]
@@ -134,7 +134,9 @@ def compile_filter(landlock_abi: int, *, may_exec: bool = False, architecture: s
     for answer, call, conditions in _rules(landlock_abi, may_exec):
         action = seccomp.ALLOW if answer is _ALLOW else seccomp.ERRNO(answer)
         arguments = [seccomp.Arg(index, seccomp.MASKED_EQ, mask, value) for index, mask, value in conditions]
-        if target == native or isinstance(call, str):  # libseccomp translates only names.
+        if target == native:
+            program.add_rule(action, _NUMBERS.get(call, call) if isinstance(call, str) else call, *arguments)
+        elif isinstance(call, str):  # libseccomp translates only names.
             program.add_rule(action, call, *arguments)
     # Path.touch() creates a file only if setting its times to now fails.
     program.add_rule(seccomp.ERRNO(0), "utimensat", seccomp.Arg(2, seccomp.NE, 0))

@@ -1,5 +1,6 @@
 """Landlock: which paths a worker can reach. See landlock(7)."""
 
+import errno
 import os
 import stat
 import struct
@@ -22,8 +23,20 @@ Rule = tuple[int, int]  # An O_PATH descriptor, and the access granted beneath i
 
 
 def abi_version() -> int:
-    """The kernel's Landlock ABI. Raises OSError where it has none."""
-    return kernel.syscall("landlock_create_ruleset", _CREATE_RULESET, None, 0, _ASK_VERSION)
+    """The newest Landlock ABI whose features this kernel really takes. Raises OSError where it has none.
+
+    Some RHEL 9 kernels report 6 and refuse its scopes. The seccomp filter denies all that those would.
+    """
+    abi = kernel.syscall("landlock_create_ruleset", _CREATE_RULESET, None, 0, _ASK_VERSION)
+    while True:
+        try:
+            os.close(_create_ruleset(abi))
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.E2BIG) or abi == 1:
+                raise
+            abi -= 1
+        else:
+            return abi
 
 
 def rules(paths: Iterable[str], access: int) -> list[Rule]:
@@ -40,13 +53,20 @@ def rules(paths: Iterable[str], access: int) -> list[Rule]:
 
 def restrict(abi: int, granted: Iterable[Rule]) -> None:
     """Deny this process everything that the ABI can deny, apart from what is granted."""
-    files = (1 << {1: 13, 2: 14, 3: 15, 4: 15}.get(abi, 16)) - 1
-    tcp = 0b11 if abi >= 4 else 0
-    signals_and_abstract_sockets = 0b11 if abi >= 6 else 0
-    handled = struct.pack("QQQ", files, tcp, signals_and_abstract_sockets)
-    ruleset = kernel.syscall("landlock_create_ruleset", _CREATE_RULESET, handled, len(handled), 0)
+    files, ruleset = _file_rights(abi), _create_ruleset(abi)
     for descriptor, access in granted:
         rule = struct.pack("=Qi", access & files, descriptor)
         kernel.syscall("landlock_add_rule", _ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
     kernel.syscall("landlock_restrict_self", _RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)
+
+
+def _file_rights(abi: int) -> int:
+    return (1 << {1: 13, 2: 14, 3: 15, 4: 15}.get(abi, 16)) - 1
+
+
+def _create_ruleset(abi: int) -> int:
+    tcp = 0b11 if abi >= 4 else 0
+    signals_and_abstract_sockets = 0b11 if abi >= 6 else 0
+    handled = struct.pack("QQQ", _file_rights(abi), tcp, signals_and_abstract_sockets)
+    return kernel.syscall("landlock_create_ruleset", _CREATE_RULESET, handled, len(handled), 0)
