@@ -7,7 +7,7 @@ import struct
 import sys
 import sysconfig
 
-from executor_sidecar.worker import kernel, landlock
+from executor_sidecar.worker import kernel, landlock, machine
 from executor_sidecar.worker.plan import PID_PLACEHOLDER, Plan, Special
 
 LINK_DESCRIPTOR = 3
@@ -40,13 +40,17 @@ class Confinement:
         libraries = {os.path.dirname(path) for path in mapped if re.search(r"/(libc[.-]|ld-)[^/]*$", path)}
         if sys.base_prefix != "/usr":  # pyenv and conda keep their own shared libraries.
             libraries.add(os.path.join(sys.base_prefix, "lib"))
+        # conda keeps its time zones inside its prefix.
+        time_zones = filter(None, (sysconfig.get_config_var("TZPATH") or "").split(os.pathsep))
         self._rules = [
-            *landlock.rules([*import_paths(), *libraries, *_SYSTEM_DATA.split()], landlock.READ),
+            *landlock.rules([*import_paths(), *libraries, *time_zones, *_SYSTEM_DATA.split()], landlock.READ),
             *landlock.rules(["/dev/null"], landlock.WRITE),
         ]
         # What the zygote has loaded doesn't count against a run.
         with open("/proc/self/statm") as statm:
-            self.max_data_bytes = int(statm.read().split()[5]) * resource.getpagesize() + plan.max_memory_bytes
+            inherited = int(statm.read().split()[5]) * resource.getpagesize()
+        machine.set_inherited_bytes(inherited)
+        self.max_data_bytes = inherited + plan.max_memory_bytes
 
     def apply(self, own_directories: list[str], extra: Special) -> None:
         if self._plan.confined:

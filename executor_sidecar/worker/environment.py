@@ -6,13 +6,11 @@ import os
 import site
 import sys
 import threading
-import types
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
-from executor_sidecar.worker import figures, repeatable
+from executor_sidecar.worker import drawing, figures, machine, old_kernels, patches, repeatable, streams
 from executor_sidecar.worker.confinement import import_paths
 from executor_sidecar.worker.plan import Plan
 
@@ -33,9 +31,12 @@ def prepare_zygote(plan: Plan) -> None:
     os.mkdir(plan.directory)
     _move_home(plan.directory)
     sys.path[:] = import_paths()
+    streams.open_as_pipes()
     if plan.confined:
+        machine.install()
+        old_kernels.install(plan.landlock_abi)
         mmap.mmap = _PrivateMap  # type: ignore[misc]
-    sys.meta_path.insert(0, _PatchOnImport())
+    patches.install(confined=plan.confined)
     repeatable.install()  # First, so that preloaded libraries bind the same clock as later imports do.
     for name in plan.preload:
         with suppress(Exception):  # A script that imports a broken package gets the error itself.
@@ -49,6 +50,7 @@ def prepare_zygote(plan: Plan) -> None:
 def prepare_worker(work: str, home: str, libraries: Sequence[str]) -> None:
     threading.main_thread()._set_native_id()  # type: ignore[attr-defined]
     _move_home(home)
+    drawing.begin(work)
     sys.path[:0] = [work, *libraries]
     for directory in libraries:
         site.addsitedir(directory)
@@ -69,32 +71,3 @@ class _PrivateMap(mmap.mmap):
         if fileno == -1:
             args, options = (), {"access": mmap.ACCESS_COPY}
         return super().__new__(cls, fileno, length, *args, **options)
-
-
-def _use_thread_locks(context: Any) -> None:
-    """Let multiprocessing's ThreadPool work: its one process lock would need /dev/shm."""
-    context.BaseContext.Lock = lambda self: threading.Lock()
-
-
-_PATCHES: dict[str, Callable[[Any], None]] = {
-    "matplotlib.pyplot": figures.capture_shown,
-    "multiprocessing.context": _use_thread_locks,
-}
-
-
-class _PatchOnImport:
-    """Applies _PATCHES to a module as soon as it has been imported."""
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
-    ) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name in _PATCHES else None
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def execute_and_patch(module: types.ModuleType) -> None:
-                execute(module)
-                _PATCHES[name](module)
-
-            spec.loader.exec_module = execute_and_patch  # type: ignore[method-assign]
-        return spec

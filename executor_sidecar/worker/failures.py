@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import socket
 import sys
 import traceback
@@ -14,8 +15,16 @@ OUR_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MAX_TEXT = 32_000
 _REFUSAL = (
     "The sandbox refused this. A script has no network, starts no processes (use threads) and reaches "
-    "no files outside its working directory; call the host's functions through `tools`."
+    "no files outside its working directory (use relative paths); call the host's functions through `tools`."
 )
+_ELSEWHERE = (
+    "Use the working directory, by a relative path such as 'out.csv': the run's files are there, "
+    "and those written there are returned."
+)
+_NOT_INSTALLED = "A script can't install packages; the application names them in the run's `libraries`."
+# Where notebooks and other sandboxes keep a user's files.
+_USUAL_FOLDER = re.compile(r"""[\s'"(]/(mnt|content|data|home|kaggle|outputs?|workspace|Users)\b""")
+_MAX_FILES_NAMED = 10
 
 
 class TimeLimitReached(BaseException):
@@ -44,6 +53,10 @@ def outcome_of(error: BaseException, script_files: list[str]) -> Outcome:
         return Outcome("OUT_OF_MEMORY", 1, failure)
     if _was_refused(error):
         failure.message += f". {_REFUSAL}"
+    elif _looked_elsewhere(error, failure):
+        failure.message += f". {_ELSEWHERE}{_files_at_hand()}"
+    elif isinstance(error, ModuleNotFoundError) and _is_a_package(error.name):
+        failure.message += f". {_NOT_INSTALLED}"
     elif isinstance(error, OSError) and error.errno == errno.EFBIG:
         failure.message += ". The file is past the run's limit (max_disk_bytes)."
     return Outcome("ERROR", 130 if isinstance(error, KeyboardInterrupt) else 1, failure)
@@ -91,6 +104,33 @@ def _was_refused(error: BaseException | None) -> bool:
             return True
         error = error.__cause__ or error.__context__
     return False
+
+
+def _looked_elsewhere(error: BaseException, failure: Failure) -> bool:
+    """Whether a path was missing because it lies outside the run's directories."""
+    if isinstance(error, ToolError):
+        return False
+    if isinstance(error, FileNotFoundError) and isinstance(error.filename, str):
+        own = os.path.expanduser("~").removesuffix(".home")  # The working directory, and the start of the other.
+        return os.path.isabs(error.filename) and not error.filename.startswith(own)
+    # Libraries such as pandas, DuckDB and sqlite3 have errors of their own, and some don't name the path.
+    is_about_files = isinstance(error, OSError) or failure.type in ("FileCreateError", "IOException")
+    if "unable to open database" in failure.message:
+        return bool(_USUAL_FOLDER.search(failure.traceback.replace('File "', "")))
+    return is_about_files and bool(_USUAL_FOLDER.search(failure.message))
+
+
+def _files_at_hand() -> str:
+    try:
+        names = sorted(os.listdir())
+    except OSError:
+        return ""
+    more = ", ..." if len(names) > _MAX_FILES_NAMED else ""
+    return f" It holds {', '.join(map(repr, names[:_MAX_FILES_NAMED]))}{more}." if names else ""
+
+
+def _is_a_package(name: str | None) -> bool:
+    return name is not None and "." not in name and name != "tools" and name not in sys.stdlib_module_names
 
 
 def _cut(text: str) -> str:

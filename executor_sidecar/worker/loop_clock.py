@@ -17,5 +17,10 @@ def hold(held: bool) -> None:
         _held_since = None
 
 
-def _time(self: asyncio.BaseEventLoop) -> float:
+def now() -> float:
+    """Steady time, less what was spent waiting for a person."""
     return (_held_since or monotonic()) - _held_for
+
+
+def _time(self: asyncio.BaseEventLoop) -> float:
+    return now()

@@ -28,6 +28,7 @@ from msgspec import msgpack
 
 _MAX_READINGS_A_PLACE = 10_000  # A busy wait would otherwise fill the journal.
 _MAX_READINGS = 500_000
+_POOLS = ("concurrent.futures.thread", f"{__package__}.bridge", f"{__package__}.processes.executor")
 
 
 class _Strand:
@@ -202,7 +203,8 @@ def _as_completed(fs: Iterable[Future[Any]], timeout: float | None = None) -> It
         yield future
 
 
-def _in_new_strand(function: Callable[..., Any]) -> Callable[..., Any]:
+def in_new_strand(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, with randomness and clock readings of its own in whichever thread calls it."""
     strand = current_strand().branch()
 
     def run(*args: Any, **kwargs: Any) -> Any:
@@ -217,12 +219,12 @@ def _branch_at_concurrency() -> None:
 
     def start_thread(self: threading.Thread) -> None:
         # How many threads a pool starts depends on timing, so those mustn't use up branches.
-        if sys._getframe(1).f_globals.get("__name__") not in ("concurrent.futures.thread", f"{__package__}.bridge"):
-            self.run = _in_new_strand(self.run)  # type: ignore[method-assign]
+        if sys._getframe(1).f_globals.get("__name__") not in _POOLS:
+            self.run = in_new_strand(self.run)  # type: ignore[method-assign]
         start(self)
 
     def submit_job(self: ThreadPoolExecutor, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return submit(self, _in_new_strand(function), *args, **kwargs)
+        return submit(self, in_new_strand(function), *args, **kwargs)
 
     def start_task(self: asyncio.BaseEventLoop, coro: Any, *, context: Context | None = None, **options: Any) -> Any:
         if context is None:

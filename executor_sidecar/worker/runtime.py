@@ -19,11 +19,12 @@ from msgspec import msgpack
 
 from executor_sidecar.frames import Failure, Job, Kind, Outcome
 from executor_sidecar.wire import codec
-from executor_sidecar.worker import failures, figures, javascript, repeatable
+from executor_sidecar.worker import drawing, failures, figures, javascript, loop_clock, repeatable, streams
 from executor_sidecar.worker.bridge import Bridge
 from executor_sidecar.worker.link import Link, Message
 from executor_sidecar.worker.plan import INTERRUPT, Plan, Special
-from executor_sidecar.worker.script import NO_VALUE, Script
+from executor_sidecar.worker.script import Script
+from executor_sidecar.worker.value import ValueReader
 
 _RESERVE_BYTES = 4 << 20
 _decode_job = msgpack.Decoder(Job).decode
@@ -81,7 +82,9 @@ class Runtime:
         self._link.send([*report, (Kind.OUTCOME, 0, msgpack.encode(self._outcome))])
 
     def _run(self, job: Job, uploads: list[Message]) -> Report:
-        script = self._script
+        script, began = self._script, loop_clock.now()
+        if script.files:
+            streams.begin_later_step()
         verbatim = job.language == "PYTHON_VERBATIM"
         encoded_inputs = next((data for kind, _, data in uploads if kind == Kind.INPUTS), None)
         try:
@@ -98,18 +101,19 @@ class Runtime:
         if self._outcome.status in ("OK", "ERROR"):
             if not job.session:
                 self._attempt(script.join_threads)
-            self._attempt(lambda: report.extend((Kind.IMAGE, 0, png) for png in figures.take(script.value())))
+            self._attempt(figures.capture_open)
             if not job.session:
                 self._attempt(atexit._run_exitfuncs)  # Only now, as matplotlib's closes every figure.
             self._attempt(self._bridge.drain)
             if not verbatim:
-                self._attempt(lambda: self._add_value(report, job.max_value_bytes))
+                self._attempt(lambda: self._add_value(report, job, began))
             if not job.session:
+                streams.flush()  # An object that is released may close the descriptor.
                 self._attempt(script.release)
-        for stream in (sys.stdout, sys.stderr):  # The script may have put buffered ones in place.
-            with suppress(Exception):
-                stream.flush()
-        return report
+        streams.flush()
+        script.source.remove()
+        drawing.end_step()
+        return [*((Kind.IMAGE, 0, png) for png in figures.take()), *report]
 
     def _attempt(self, step: Callable[[], object]) -> None:
         """Run something that may run the script's code. The first failure is the run's outcome."""
@@ -129,14 +133,20 @@ class Runtime:
                 if self._outcome.error and self._script.has_lost_tools:
                     self._outcome.error.message += ". Note that `tools` was assigned to; `del tools` restores it."
 
-    def _add_value(self, report: Report, limit: int) -> None:
-        if (value := self._script.value()) is NO_VALUE:
-            return
+    def _add_value(self, report: Report, job: Job, began: float) -> None:
+        reader = ValueReader(self._script, job, began, _is_fragile)
         try:
-            report.append((Kind.VALUE, 0, codec.encode(value, limit, place="result", lenient=True)))
+            payload = reader.read()
         except codec.CodecError as error:
             if self._outcome.status == "OK":
                 self._outcome = Outcome("ERROR", 1, Failure("ValueError", str(error)))
+            return
+        if payload is not None:
+            report.append((Kind.VALUE, 0, payload))
+        if self._outcome.status == "OK":
+            self._outcome.value_note = reader.note
+            with suppress(Exception):
+                self._outcome.variables = self._script.describe_variables() if payload is None else []
 
     def _print_traceback(self, verbatim: bool) -> None:
         if verbatim and self._outcome.error:

@@ -6,13 +6,12 @@ import builtins
 import contextvars
 import gc
 import inspect
-import linecache
 import sys
 import threading
 import types
 from typing import Any, TypeVar
 
-from executor_sidecar.worker import awaiting, rewriting
+from executor_sidecar.worker import awaiting, drawing, ipython_display, magics, own_source, rewriting, shapes
 from executor_sidecar.worker.bridge import Bridge, ToolError
 from executor_sidecar.worker.failures import TimeLimitReached
 from executor_sidecar.worker.plan import Plan
@@ -38,6 +37,9 @@ class Script:
         self.globals["__builtins__"] = builtins
         self._tools = Tools(bridge)
         self.files: list[str] = []  # One name a step.
+        self.source = own_source.OwnSource()
+        self._statements: list[ast.stmt] = []
+        self._earlier_ids: dict[str, int] = {}
         self._uses_tools = False
         self._loop: asyncio.AbstractEventLoop | None = None
         self._earlier_result = self._final_expression = NO_VALUE
@@ -46,23 +48,31 @@ class Script:
 
     def compile_verbatim(self, source: str) -> types.CodeType:
         sys.argv = ["-c"]
-        vars(builtins).pop("tools", None)  # Left by the rehearsal.
+        for name in ("tools", "display"):  # Left by the rehearsal.
+            vars(builtins).pop(name, None)
         self.files.append("<string>")
         return compile(source, "<string>", "exec", dont_inherit=True)
 
     def compile(self, source: str, inputs: dict[str, Any]) -> types.CodeType:
         if not self.files:
-            sys.argv = ["script.py"]
+            sys.argv = [own_source.FILE]
             builtins.tools = self._tools  # type: ignore[attr-defined]  # What `del tools` falls back on.
-            self.globals.update(tools=self._tools, ToolError=ToolError, __file__="script.py")
+            builtins.display = drawing.display  # type: ignore[attr-defined]
+            self.globals.update(tools=self._tools, ToolError=ToolError, __file__=own_source.FILE)
         self.globals.update(inputs)
         self._earlier_result, self._final_expression = self.globals.get("result", NO_VALUE), NO_VALUE
         filename = f"<step {len(self.files) + 1}>" if self.files else "<script>"
         self.files.append(filename)
-        linecache.cache[filename] = (len(source), None, [f"{line}\n" for line in source.split("\n")], filename)
+        self.source.add(filename, source)
+        self._earlier_ids = dict(zip(self.globals, map(id, self.globals.values()), strict=False))
 
-        tree = ast.parse(source, filename)
+        tree = magics.parse(source, filename)
         self._validator.check(tree)
+        self._statements = tree.body if "result" in source else []
+        if "IPython" in source:
+            ipython_display.redirect_imports(tree)
+        if "pytest.main" in source:
+            own_source.prepare_for_pytest(tree, source)
         self._uses_tools = self._uses_tools or "tools" in source
         if self._uses_tools and ("async" in source or "await" in source):
             rewriting.overlap_tool_calls(tree)
@@ -70,6 +80,7 @@ class Script:
             rewriting.note_assignments_to_result(tree)
         rewriting.keep_final_expression(tree)
         code: types.CodeType = compile(tree, filename, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+        self.source.write(filename, source)
         return code
 
     def run(self, code: types.CodeType) -> None:
@@ -100,11 +111,35 @@ class Script:
     def has_lost_tools(self) -> bool:
         return self.globals.get("tools", self._tools) is not self._tools
 
-    def value(self) -> Any:
+    def result(self) -> Any:
+        """The `result` that this step assigned, or NO_VALUE."""
         result = self.globals.get("result", NO_VALUE)
-        if result is not NO_VALUE and result is not self._earlier_result:
-            return result
+        return NO_VALUE if result is self._earlier_result else result
+
+    def final_expression(self) -> Any:
+        """The value of this step's last statement, or NO_VALUE."""
         return NO_VALUE if self._final_expression is None else self._final_expression
+
+    def means_result_as_value(self) -> bool:
+        """A script that goes on to use `result`, and ends on something else, has it as a variable of its own."""
+
+        def uses(statements: list[ast.stmt], kind: type[ast.expr_context]) -> bool:
+            nodes = (node for statement in statements for node in ast.walk(statement))
+            return any(isinstance(n, ast.Name) and n.id == "result" and isinstance(n.ctx, kind) for n in nodes)
+
+        ends_on_it = uses(self._statements[-1:], ast.Store) or self._final_expression is self.result()
+        return ends_on_it or not uses(self._statements, ast.Load)
+
+    def describe_variables(self) -> list[str]:
+        """The variables that this step set, with their shapes."""
+        earlier = self._earlier_ids
+        return shapes.describe(
+            {
+                name: item
+                for name, item in self.globals.copy().items()
+                if earlier.get(name) != id(item) and name.isidentifier()
+            }
+        )
 
     def keep(self, value: object) -> None:
         self._final_expression = value

@@ -195,9 +195,3 @@ def test_an_error_in_a_library_is_blamed_on_the_line_that_called_it(client):
 def test_an_exception_that_cannot_be_printed_is_still_an_error(client):
     result = client.run("class Odd(Exception):\n    def __str__(self): raise TypeError\nraise Odd")
     assert (result.status, result.error.type, result.error.line) == ("error", "Odd", 3)
-
-
-def test_a_process_pool_is_refused_with_advice(client):
-    result = client.run("from concurrent.futures import ProcessPoolExecutor as P\nP(2).submit(abs, 1).result()")
-    assert result.status == "error"
-    assert "use threads" in result.text

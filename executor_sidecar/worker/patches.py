@@ -1,0 +1,60 @@
+"""Changes to libraries, each made when a script imports the library. A script that doesn't pays nothing."""
+
+import sys
+import types
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import Any
+
+from executor_sidecar.worker import drawing, figures, machine
+from executor_sidecar.worker.processes import executor, pool, sharing, threads
+
+Patches = dict[str, Callable[[Any], None]]
+
+_FOR_DRAWING: Patches = {
+    "IPython.core.display_functions": drawing.capture_ipython,
+    "PIL.Image": drawing.capture_pillow,
+    "altair": drawing.capture_altair,
+    "bokeh.io.showing": drawing.capture_bokeh,
+    "matplotlib._text_helpers": figures.report_glyphs_once,
+    "matplotlib.figure": figures.capture_shown_alone,
+    "matplotlib.font_manager": figures.report_fonts_once,
+    "matplotlib.pyplot": figures.capture_shown,
+    "plotly.io._renderers": drawing.capture_plotly,
+}
+_FOR_CONFINEMENT: Patches = {
+    "concurrent.futures.process": executor.patch_futures,
+    "duckdb": machine.fit_duckdb,
+    "multiprocessing.context": sharing.patch_context,
+    "multiprocessing.heap": sharing.patch_heap,
+    "multiprocessing.pool": pool.patch_pool,
+    "multiprocessing.process": threads.patch_process,
+    "multiprocessing.shared_memory": sharing.patch_shared_memory,
+    "psutil": machine.fit_psutil,
+}
+
+
+def install(*, confined: bool) -> None:
+    """For the zygote, before it loads any library."""
+    sys.meta_path.insert(0, _PatchOnImport(_FOR_DRAWING | (_FOR_CONFINEMENT if confined else {})))
+
+
+class _PatchOnImport:
+    def __init__(self, patches: Patches) -> None:
+        self._patches = patches
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
+    ) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name in self._patches else None
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_patch(module: types.ModuleType) -> None:
+                execute(module)
+                with suppress(AttributeError):  # It is another version, or the script's own module of that name.
+                    self._patches[name](module)
+
+            spec.loader.exec_module = execute_and_patch  # type: ignore[method-assign]
+        return spec

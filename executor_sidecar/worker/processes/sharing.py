@@ -1,0 +1,168 @@
+"""What processes share: locks, queues, managers and memory. The real ones need /dev/shm or a server process."""
+
+import os
+import queue
+import sys
+import threading
+import types
+from typing import Any, Self
+
+from executor_sidecar.worker.processes import threads
+from executor_sidecar.worker.processes.copying import Shared, copied
+
+_RECURSIVE_MUTEX = 0
+
+
+class SemLock:
+    """The one primitive under all of multiprocessing's locks, events and barriers."""
+
+    SEM_VALUE_MAX = 2**31 - 1
+    name = None
+    handle = 0
+
+    def __init__(self, kind: int, value: int, maxvalue: int, name: str, unlink: bool) -> None:
+        self.kind, self.maxvalue = kind, maxvalue
+        self._value = value
+        self._held = 0
+        self._owner = 0
+        self._changed = threading.Condition(threading.Lock())
+
+    def acquire(self, block: bool = True, timeout: float | None = None) -> bool:
+        """Take one, and return whether that was possible in time."""
+        with self._changed:
+            if not (self.kind == _RECURSIVE_MUTEX and self._is_mine()):
+                if not self._changed.wait_for(lambda: self._value > 0, timeout if block else 0):
+                    return False
+                self._value -= 1
+                self._owner = threading.get_ident()
+            self._held += 1
+            return True
+
+    def release(self) -> None:
+        """Give one back."""
+        with self._changed:
+            if self.kind == _RECURSIVE_MUTEX and not self._is_mine():
+                raise AssertionError("attempt to release recursive lock not owned by thread")
+            if self._value >= self.maxvalue:
+                raise ValueError("semaphore or lock released too many times")
+            self._held -= 1
+            if self.kind != _RECURSIVE_MUTEX or not self._held:
+                self._value += 1
+                self._changed.notify()
+
+    def __enter__(self) -> bool:
+        return self.acquire()
+
+    def __exit__(self, *error: object) -> None:
+        self.release()
+
+    def _count(self) -> int:
+        return self._held
+
+    def _is_mine(self) -> bool:
+        return self._held > 0 and self._owner == threading.get_ident()
+
+    def _get_value(self) -> int:
+        return self._value
+
+    def _is_zero(self) -> bool:
+        return self._value == 0
+
+
+class Queue(queue.Queue[Any], Shared):
+    """Also a JoinableQueue. Closing it does nothing, as each process would close only its own end."""
+
+    def put(self, obj: Any, block: bool = True, timeout: float | None = None) -> None:
+        """Add a copy."""
+        super().put(copied(obj), block, timeout)
+
+    def close(self) -> None:
+        """There is no pipe to close."""
+
+    join_thread = cancel_join_thread = close
+
+
+class _Dict(dict[Any, Any], Shared):
+    def keys(self) -> Any:
+        return list(super().keys())
+
+    def values(self) -> Any:
+        return list(super().values())
+
+    def items(self) -> Any:
+        return list(super().items())
+
+
+class _List(list[Any], Shared):
+    pass
+
+
+class _Set(set[Any], Shared):
+    pass
+
+
+class _Namespace(types.SimpleNamespace, Shared):
+    pass
+
+
+class _Value(Shared):
+    def __init__(self, typecode: object, value: Any, lock: bool = True) -> None:
+        self.value = value
+
+    def get(self) -> Any:
+        return self.value
+
+    def set(self, value: Any) -> None:
+        self.value = value
+
+
+class Manager:
+    """What multiprocessing.Manager() offers, as plain objects."""
+
+    dict, list, set, Namespace, Value = _Dict, _List, _Set, _Namespace, _Value
+    Queue = JoinableQueue = Queue
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("Barrier", "BoundedSemaphore", "Condition", "Event", "Lock", "Pool", "RLock", "Semaphore"):
+            return getattr(sys.modules["multiprocessing"], name)
+        if name == "Array":
+            return lambda typecode, sequence: _List(sequence)
+        raise AttributeError(name)
+
+    def shutdown(self, *error: object) -> None:
+        """There is no server to stop."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    __exit__ = join = shutdown
+
+
+def patch_context(context: Any) -> None:
+    """Patches multiprocessing.context, for every start method."""
+    vars(__import__("_multiprocessing"))["SemLock"] = SemLock
+    for kind in (context.Process, context.ForkProcess, context.SpawnProcess, context.ForkServerProcess):
+        kind._Popen = threads.Popen
+    context.BaseContext.Queue = context.BaseContext.JoinableQueue = lambda self, maxsize=0: Queue(maxsize)
+    context.BaseContext.Manager = lambda self: Manager()
+
+
+def patch_heap(heap: Any) -> None:
+    """Patches multiprocessing.heap, so that Value and Array lie in a temporary file."""
+    heap.Arena._dir_candidates = []
+
+
+def patch_shared_memory(shared_memory: Any) -> None:
+    """Patches multiprocessing.shared_memory. Blocks are temporary files, which go with the run."""
+
+    def path(name: str) -> str:
+        return os.path.expanduser(f"~/shared-{name.lstrip('/')}")
+
+    def ignore(*args: object) -> None:
+        pass
+
+    shared_memory._posixshmem = types.SimpleNamespace(
+        shm_open=lambda name, flags, mode: os.open(path(name), flags, mode),
+        shm_unlink=lambda name: os.unlink(path(name)),
+    )
+    shared_memory.resource_tracker = types.SimpleNamespace(register=ignore, unregister=ignore)
