@@ -117,9 +117,8 @@ class Annotator:
 
     def fields(self, flat: Schema) -> list[Field]:
         needed = set(flat["required"])
-        return [
-            self._field(name, part, name in needed) for name, part in flat["properties"].items() if part is not False
-        ]
+        shown = {name: part for name, part in flat["properties"].items() if part not in (False, schemas.HIDDEN)}
+        return [self._field(name, part, name in needed) for name, part in shown.items()]
 
     def _field(self, name: str, schema: Any, required: bool) -> Field:
         members, flat = self._members(schema, name), schemas.flattened(schema, self._root)
@@ -204,6 +203,8 @@ class Annotator:
             if self._python and "x-python-keys" in flat:
                 return f"dict[{self.annotation(flat['x-python-keys'], f'{hint}_key')}, {self._union(value)}]"
             return "dict" if value == ["Any"] else f"dict[str, {self._union(value)}]"
+        if kind == "string" and flat.get("x-python-type") == "bytes":
+            return "bytes"
         if kind == "string" and self._python and (name := _PYTHON_FORMATS.get(schemas.text(flat, "format"))):
             return self._definitions.use(name)
         return _SCALARS.get(kind, "Any") if isinstance(kind, str) else "Any"

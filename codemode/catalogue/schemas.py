@@ -7,6 +7,8 @@ from urllib.parse import unquote
 from codemode.registry.tools import ToolSpec
 
 Schema = dict[str, Any]
+HIDDEN = {"x-hidden": True}
+"""A property that is accepted but not worth showing, such as one that only an API's server sets."""
 _MAX_PARTS = 64
 
 

@@ -1,6 +1,8 @@
 """Tools as Python stubs, which are shorter than JSON Schema and show the form of a call."""
 
 import inspect
+import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
@@ -11,6 +13,7 @@ from codemode.catalogue.literals import comment, docstring, is_name, quoted
 from codemode.registry.tools import ToolSpec
 
 _HEADER = '# Call each as tools["name"](...). A TypedDict is a plain dict; leave out what has a default.'
+_ROOM_FOR_TYPES = 5000
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,29 @@ def render_within(specs: Iterable[ToolSpec], limit: int) -> str | None:
 def signature(spec: ToolSpec) -> str:
     """One tool's stub with the types that it mentions: all that it takes to call it."""
     stub = _alone(spec)
-    return "\n".join([*stub.types.values(), stub.function])
+    return "\n".join([*_nearest_types(stub), stub.function])
+
+
+def _nearest_types(stub: _Stub) -> list[str]:
+    """One type of a large API may lead to hundreds. Those that the function names come first, while there is room."""
+    if sum(map(len, stub.types.values())) <= _ROOM_FOR_TYPES:
+        return list(stub.types.values())
+    shown: dict[str, str] = {}
+    pending, room = deque([stub.function]), _ROOM_FOR_TYPES
+    while pending:
+        is_first = not shown
+        for name in re.findall(r"\w+", re.sub(r'(?s)""".*|  # [^\n]*', "", pending.popleft())):
+            if name in stub.types and name not in shown:
+                source = stub.types[name]
+                if len(source) > room:
+                    source = re.sub(r"(?m)  # .*", "", source)
+                if len(source) <= room or is_first:
+                    room -= len(source)
+                    pending.append(source)
+                else:
+                    source = f"{name} = Any  # See __schema__."
+                shown[name] = source
+    return [shown[name] for name in stub.types if name in shown]
 
 
 def _module(stubs: list[_Stub]) -> str:
