@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from crewai.tools import BaseTool as CrewAITool
     from langchain_core.tools import BaseTool as LangChainTool
 
-    from codemode.sources.mcp.servers import McpServer
+    from codemode.sources.source import Source
 
 ToolFilter = Iterable[str] | None
 
@@ -64,7 +64,7 @@ class Codemode:
         self._connection = Connection(self.config, embedded=embedded, confined=_confined)
         self._shared = Shared(self._connection)
         self._parent: Codemode | None = None
-        self._mcp_servers: list[McpServer] = []
+        self._sources: list[Source] = []
         weakref.finalize(self, self._connection.close)
 
     @classmethod
@@ -88,7 +88,7 @@ class Codemode:
         middleware: Sequence[Middleware] = (),
     ) -> Self:
         """Like `from_env`, with this file and the .env beside it. An MCP client's JSON file gives only servers."""
-        from codemode.sources.mcp.definitions import is_client_file
+        from codemode.sources.blocks import is_client_file
 
         foreign = is_client_file(Path(path), ClientConfig.sections())
         config = ClientConfig() if foreign else ClientConfig.from_file(path)
@@ -262,13 +262,13 @@ class Codemode:
         return self._connection.is_serving()
 
     def close(self) -> None:
-        """End this client's runs and sessions, its embedded executor, and the MCP servers of its config."""
+        """End this client's runs and sessions, its embedded executor, and the MCP servers and APIs of its config."""
         if self._parent:
             return
         self._shared.close()
-        servers, self._mcp_servers = self._mcp_servers, []
-        for server in servers:
-            server.release()
+        sources, self._sources = self._sources, []
+        for source in sources:
+            source.release()
 
     def __enter__(self) -> Self:
         return self
@@ -284,12 +284,9 @@ class Codemode:
 
     def _with_servers(self, path: Path) -> Self:
         if path.exists():
-            from codemode.sources.mcp import definitions
+            from codemode.sources.configured import open_all
 
-            if listed := definitions.read(path):
-                from codemode.sources.mcp import servers
-
-                self._mcp_servers = servers.add(shelf_of(self.registry), listed)
+            self._sources = open_all(shelf_of(self.registry), path)
         return self
 
 

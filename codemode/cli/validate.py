@@ -8,22 +8,27 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from importlib.util import find_spec
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import click
 
 from codemode._util.addresses import Address
+from codemode._util.extras import require
 from codemode.cli.options import config_option
 from codemode.config import ClientConfig
 from codemode.deploy.settings import DockerSettings
 from codemode.errors import ConfigError
 from codemode.project import certificates, envfile
+from codemode.registry.view import Shelf
+from codemode.sources import blocks
 from codemode.sources.mcp import definitions
+from codemode.sources.openapi import definitions as apis
 from executor_sidecar.settings.loading import Settings
 
 Servers = dict[str, definitions.Definition]
 
 _RENEWAL_DAYS = 30
-_READ_ELSEWHERE = ("CODEMODE_COMPOSE_", "CODEMODE_MCP_TOKEN")
+_READ_ELSEWHERE = ("CODEMODE_COMPOSE_", "CODEMODE_MCP_TOKEN", "CODEMODE_MCP_CLIENT_SECRET")
 _CERTIFICATES = ("tls_ca_file", "tls_cert_file", "tls_client_cert_file")
 _PRIVATE_KEYS = ("tls_key_file", "tls_client_key_file")
 
@@ -32,7 +37,7 @@ _PRIVATE_KEYS = ("tls_key_file", "tls_client_key_file")
 @config_option
 @click.option("--all", "show_all", is_flag=True, help="List the defaults too.")
 def command(config: Path | None, show_all: bool) -> None:
-    """Check codemode.yaml, .env, the environment, and the certificates and MCP servers that they name.
+    """Check codemode.yaml, .env, the environment, and the certificates, MCP servers and APIs that they name.
 
     It connects to nothing, and starts no server.
     """
@@ -43,6 +48,8 @@ def command(config: Path | None, show_all: bool) -> None:
                 click.echo(f"{prefix + name:28}{value}  ({origin or 'default'})")
     for name, server in servers.items():  # Arguments and URLs may hold keys.
         click.echo(f"{'mcpServers.' + name:27} {server.command[0] if server.command else server.transport or 'http'}")
+    for name, summary in _apis(config or settings.config_file):
+        click.echo(f"{'apis.' + name:27} {summary}")
     for warning in warnings(settings, servers):
         click.echo(f"Warning: {warning}", err=True)
     where = f"the executor at {settings.executor_url}" if settings.executor_url else "the embedded executor"
@@ -52,7 +59,7 @@ def command(config: Path | None, show_all: bool) -> None:
 def checked_settings(config: Path | None) -> tuple[ClientConfig, DockerSettings, Servers]:
     """Raises ConfigError for what would stop the client, or an executor that is configured here."""
     # As in `from_config`, an MCP client's file gives only servers.
-    ours = None if config and definitions.is_client_file(config, ClientConfig.sections()) else config
+    ours = None if config and blocks.is_client_file(config, ClientConfig.sections()) else config
     settings, docker = ClientConfig.from_file(ours), DockerSettings.from_file(ours)
     path = config or settings.config_file
     servers = definitions.read(path) if path.exists() else {}
@@ -141,6 +148,19 @@ def warnings(settings: ClientConfig, servers: Servers) -> Iterator[str]:
             server.cwd / program if os.path.dirname(program) else program, path=server.env.get("PATH")
         ):
             yield f"MCP server {name!r}: {server.missing_program()}"
+
+
+def _apis(path: Path) -> Iterator[tuple[str, str]]:
+    """A document in a file is imported, which shows its faults. One at a URL isn't fetched."""
+    from codemode.sources.openapi.adding import add_apis
+
+    for name, definition in apis.read(path).items() if path.exists() else ():
+        if isinstance(definition.document, str):
+            require("openapi", "codemode.sources.openapi.api")
+            yield name, f"a document at {urlsplit(definition.document).hostname}"
+            continue
+        with add_apis(Shelf(), {name: definition})[0] as api:
+            yield name, f"{len(api.tools):,} operations, {len(api.skipped):,} skipped"
 
 
 def _days_left(setting: str, path: Path) -> float:

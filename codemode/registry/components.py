@@ -4,8 +4,7 @@ import copy
 import importlib
 import inspect
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from codemode.errors import InputError
@@ -15,8 +14,10 @@ from codemode.registry.view import Shelf, View
 
 if TYPE_CHECKING:
     from codemode.sources.mcp.servers import McpServer
+    from codemode.sources.openapi.api import Api
 
 _Tool = TypeVar("_Tool")
+Headers = Mapping[str, str] | Callable[[Any], Any]
 
 
 class ComponentRegistry:
@@ -79,21 +80,30 @@ class ComponentRegistry:
         url: str | None = None,
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
-        headers: Mapping[str, str] | None = None,
+        headers: Headers | None = None,
         transport: Literal["stdio", "http", "sse"] | None = None,
         requires_approval: bool | Iterable[str] = False,
         call_timeout: float | None = None,
         start_timeout: float | None = None,
+        auth: Any = None,
+        trust_annotations: bool = False,
+        max_response_bytes: int | None = None,
     ) -> "McpServer":
         """Start an MCP server, or connect to one, and register its tools as `name.tool`.
 
-        `requires_approval` is True for all of them, or holds the server's own names for some.
+        Args:
+            headers: A dict, or a function that gives one for a run's context, and for None when tools are listed.
+            requires_approval: True for all tools, "writes" for those that aren't `read_only`, or the server's own
+                names for some.
+            auth: "oauth" for the login of `codemode mcp login`, or an httpx auth object.
+            trust_annotations: Let the server's hints set `read_only` and `idempotent`.
         """
-        from codemode.sources.mcp import definitions, servers
+        from codemode.sources.mcp.servers import add_server
 
         self._refuse_if_scoped()
-        definition = definitions.Definition.checked(
-            f"MCP server {name!r}",
+        return add_server(
+            self._shelf,
+            name,
             command=command,
             url=url,
             env=env,
@@ -103,15 +113,61 @@ class ComponentRegistry:
             requires_approval=requires_approval,
             call_timeout=call_timeout,
             start_timeout=start_timeout,
+            auth=auth,
+            trust_annotations=trust_annotations,
+            max_response_bytes=max_response_bytes,
         )
-        return servers.add(self._shelf, {name: definition})[0]
 
     def add_mcp_servers(self, path: str | os.PathLike[str]) -> "list[McpServer]":
         """Add each server in the `mcpServers` block of an MCP client's JSON file, or of a codemode.yaml."""
-        from codemode.sources.mcp import definitions, servers
+        from codemode.sources.mcp.servers import add_servers_of
 
         self._refuse_if_scoped()
-        return servers.add(self._shelf, definitions.read(Path(path).expanduser()))
+        return add_servers_of(self._shelf, path)
+
+    def add_openapi(
+        self,
+        name: str,
+        document: str | os.PathLike[str] | Mapping[str, Any],
+        base_url: str | None = None,
+        headers: Headers | None = None,
+        auth: Any = None,
+        include: Iterable[str] | None = None,
+        exclude: Iterable[str] | None = None,
+        requires_approval: bool | Iterable[str] = False,
+        *,
+        ca_file: str | os.PathLike[str] | None = None,
+        call_timeout: float | None = None,
+        retries: int | None = None,
+        max_response_bytes: int | None = None,
+    ) -> "Api":
+        """Register the operations of an OpenAPI document (a path, a URL or a dict) as `name.operationId`.
+
+        Args:
+            base_url: Where the API is, in place of the document's `servers`.
+            headers: A dict, or a function that gives one for a run's context, and for None to fetch the document.
+            auth: An httpx auth object, or a user and a password.
+            include: Glob patterns over operation ids and tags. So is `exclude`, which wins.
+            requires_approval: True for all operations, "writes" for all but GET and HEAD, or such patterns.
+        """
+        from codemode.sources.openapi.adding import add_api
+
+        self._refuse_if_scoped()
+        return add_api(
+            self._shelf,
+            name,
+            document=document,
+            base_url=base_url,
+            headers=headers,
+            auth=auth,
+            include=include,
+            exclude=exclude,
+            requires_approval=requires_approval,
+            ca_file=ca_file,
+            call_timeout=call_timeout,
+            retries=retries,
+            max_response_bytes=max_response_bytes,
+        )
 
     def get_tool(self, name: str) -> Any:
         """The object that was registered."""

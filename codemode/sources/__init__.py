@@ -1,1 +1,1 @@
-"""Tools that come from elsewhere."""
+"""Tools that live elsewhere: on MCP servers, and behind APIs that OpenAPI describes."""

@@ -14,7 +14,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, Setting
 from executor_sidecar.settings import variables
 
 DEFAULT_FILE = "codemode.yaml"
-SECTIONS = ("client", "executor", "docker", "mcpServers")
+SECTIONS = ("client", "executor", "docker", "mcpServers", "apis")
 _ENVIRONMENT = "the environment"
 
 

@@ -131,7 +131,7 @@ def test_the_call_right_after_a_death_reaches_a_new_server(add, client):
 def test_a_server_that_died_while_idle_is_started_once_and_costs_no_call(add, client):
     server = add()
     os.kill(pid(client), signal.SIGKILL)
-    wait_until(lambda: not server._links[os.getpid()].usable)
+    wait_until(lambda: not server._pools[os.getpid()]._links[frozenset()].usable)
     assert client.run("len({r['pid'] for r in tools['plain.pid'].map([{}] * 10)})").value == 1
     assert ledger().count("started") == 2
 

@@ -3,12 +3,11 @@
 import asyncio
 import json
 import socket
-import threading
 from contextlib import contextmanager
 
-import uvicorn
 from pydantic import BaseModel
 from starlette.responses import PlainTextResponse
+from support.http_servers import running
 
 try:
     from mcp.server.mcpserver import MCPServer
@@ -64,27 +63,5 @@ def serving(calls, port=0, token=None, transport="http", not_found=404):
 
         return await inner(scope, receive, send_with_status)
 
-    listener = socket.create_server(("127.0.0.1", port))
-    server = uvicorn.Server(uvicorn.Config(app, log_level="critical"))
-    loop, stop = asyncio.new_event_loop(), asyncio.Event()
-
-    async def serve():
-        main = asyncio.create_task(server.serve([listener]))
-        await stop.wait()
-        for acceptor in server.servers:
-            acceptor.close()
-        for connection in list(server.server_state.connections):
-            connection.transport.abort()
-        await asyncio.sleep(0.01)
-        for task in (others := asyncio.all_tasks() - {asyncio.current_task()} | {main}):
-            task.cancel()
-        await asyncio.wait(others, timeout=2)
-
-    thread = threading.Thread(target=loop.run_until_complete, args=(serve(),), daemon=True)
-    thread.start()
-    try:
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}/{'mcp' if transport == 'http' else 'sse'}"
-    finally:
-        loop.call_soon_threadsafe(stop.set)
-        thread.join()
-        loop.close()
+    with running(app, socket.create_server(("127.0.0.1", port))) as origin:
+        yield f"{origin}/{'mcp' if transport == 'http' else 'sse'}"

@@ -1,1 +1,1 @@
-"""The tools of MCP servers. Only `link` imports the SDK, and it works with its releases 1 and 2."""
+"""The tools of MCP servers, through release 1 or 2 of the SDK. `definitions` and `servers` import without it."""

@@ -2,209 +2,168 @@
 
 from __future__ import annotations
 
-import asyncio
 import json
 import os
-import threading
 import warnings
 import weakref
-from collections.abc import Callable, Coroutine, Mapping
-from concurrent.futures import Future
-from contextlib import suppress
-from contextvars import Context
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from codemode._util.extras import require
-from codemode._util.text import is_unicode, jsonable
-from codemode.errors import ComponentAlreadyExistsError, ConfigError
+from codemode._util.text import jsonable
+from codemode.errors import ConfigError, OutcomeUnknownError
 from codemode.registry.tools import ToolOptions, ToolSpec
-from codemode.sources.mcp import results
+from codemode.sources import loop, source
+from codemode.sources.credentials import headers_for, headers_for_listing
+from codemode.sources.mcp import definitions, listing, results
 from codemode.sources.mcp.definitions import Definition
+from codemode.sources.mcp.listing import Tool
+from codemode.sources.responses import UnreadableResponseError
 
 if TYPE_CHECKING:
     from codemode.registry.view import Shelf
-    from codemode.sources.mcp.link import Link
-
-_T = TypeVar("_T")
-_THREAD_NAME = "codemode-mcp"
-_SECONDS_TO_CLOSE = 10
-_loops: dict[int, asyncio.AbstractEventLoop] = {}  # By process, since a thread doesn't survive a fork.
-_lock = threading.RLock()
-_background: set[asyncio.Task[None]] = set()
+    from codemode.sources.mcp.pool import Pool
 
 
-class McpServer:
+class McpServer(source.Source):
     """An MCP server whose tools are in a registry. It ends with `close`, with the registry, or at exit."""
 
+    kind = "MCP server"
+    definition: Definition
+
     def __init__(self, shelf: Shelf, name: str, definition: Definition) -> None:
-        self.name = name
-        self._shelf = shelf
-        self._definition = definition
-        self._specs: list[ToolSpec] = []
-        self._listing: list[dict[str, Any]] = []
-        self._holders = 0
-        self._links: dict[int, Link] = {}  # By process: a child leaves its parent's alone.
-        self._connecting: dict[int, asyncio.Lock] = {}
-        self._disconnect = weakref.finalize(self, _disconnect, self._links)
+        super().__init__(shelf, name, definition)
+        self._listed: list[Any] | None = None
+        self._pools: dict[int, Pool] = {}  # By process: a child leaves its parent's alone.
+        self._finalizer = weakref.finalize(self, _close, self._pools)
 
-    @property
-    def tools(self) -> list[str]:
-        """The names under which its tools are registered."""
-        return sorted(spec.name for spec in self._specs)
+    def _start(self) -> Callable[[], object]:
+        return loop.submit(self._list(again=False)).result
 
-    def close(self) -> None:
-        """Take its tools out of the registry, and end its process or connection."""
-        with _lock:
-            if self._shelf.sources.get(self.name) is self:
-                del self._shelf.sources[self.name]
-        self._disconnect()
-        self._shelf.replace(self._specs, [])
-        self._specs = []
+    def _disconnect(self) -> None:
+        self._finalizer()
 
-    def __enter__(self) -> Self:
-        return self
+    def _pool(self) -> Pool:
+        from codemode.sources.mcp.pool import Pool
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+        if not self._finalizer.alive:
+            raise ConnectionError("it was closed")
+        if os.getpid() not in self._pools:
+            self._pools[os.getpid()] = Pool(self.name, self.definition, partial(_refresh_soon, weakref.ref(self)))
+        return self._pools[os.getpid()]
 
-    def release(self) -> None:
-        """Clients that share a registry share its servers. The last to leave closes them."""
-        with _lock:
-            self._holders -= 1
-            last = not self._holders
-        if last:
-            self.close()
+    async def _list(self, again: bool = True) -> None:
+        """Register the tools that the server shows to the identity of the context None."""
+        from codemode.sources.mcp import sdk
 
-    async def _link(self) -> Link:
-        from codemode.sources.mcp.link import Link
-
-        async with self._connecting.setdefault(os.getpid(), asyncio.Lock()):
-            if not self._disconnect.alive:
-                raise ConnectionError("it was closed")
-            if link := self._links.get(os.getpid()):
-                if link.usable:
-                    return link
-                _spawn(link.close(patience=_SECONDS_TO_CLOSE))
-            link = self._links[os.getpid()] = Link(self._definition, partial(_refresh_soon, weakref.ref(self)))
+        pool = self._pool()
+        async with pool.listing:
+            if not again and self._listed is not None:
+                return
+            headers, remark = await headers_for_listing(self.definition.headers)
+            link = pool.link(headers, for_listing=True)
             try:
-                self._register(await link.list_tools())
-            except BaseException:
-                await link.close()
-                raise
-            return link
+                listed = await link.list_tools()
+            except ConnectionError as error:
+                raise ConnectionError(f"{error}{remark}") from None
+            if listed != self._listed and self._finalizer.alive:
+                self._register(*listing.mended(listed, sdk.fault_in_mirroring if link.mirrors_arguments else None))
+                self._listed = listed
 
     async def _refresh(self) -> None:
         try:
-            self._register(await (await self._link()).list_tools())
+            await self._list()
         except Exception as error:
-            if self._disconnect.alive:
-                warnings.warn(f"MCP server {self.name!r}: its list of tools can't be updated: {error}", stacklevel=1)
+            if self._finalizer.alive:
+                warnings.warn(f"{self}: its list of tools can't be updated: {error}", stacklevel=1)
 
-    def _register(self, listing: list[dict[str, Any]]) -> None:
-        if listing == self._listing or not self._disconnect.alive:
-            return
-        guarded = self._definition.requires_approval
-        names = {tool["name"] for tool in listing}
-        if not self._listing and not isinstance(guarded, bool) and (unknown := guarded - names):
+    def _register(self, tools: list[Tool], remarks: list[str]) -> None:
+        guarded, names = self.definition.requires_approval, {tool["name"] for tool in tools}
+        if self._listed is None and isinstance(guarded, frozenset) and (unknown := guarded - names):
             # A slip of the pen here would let the real tool run unasked.
             raise ConfigError(f"requires_approval names {min(unknown)!r}, but its tools are {sorted(names)[:50]}")
-        specs = [
-            ToolSpec(
-                self._caller(tool),
-                ToolOptions(
-                    f"{self.name}.{tool['name']}",
-                    tool.get("description") or tool.get("title") or "",
-                    tool["inputSchema"],
-                    results.output_schema(tool),
-                    guarded if isinstance(guarded, bool) else tool["name"] in guarded,
-                ),
-            )
-            for tool in {tool["name"]: tool for tool in listing}.values()  # Pages may overlap.
-        ]
-        self._shelf.replace(self._specs, specs)
-        self._specs, self._listing = specs, listing
+        self._offer([self._spec(tool) for tool in tools])
+        for remark in remarks if tools or remarks else ["it offers no tools"]:
+            warnings.warn(f"{self}: {remark}", stacklevel=1)
 
-    def _caller(self, tool: dict[str, Any]) -> Callable[..., Any]:
-        def call(**arguments: Any) -> Any:
-            plain = jsonable(arguments)
-            if not is_unicode(json.dumps(plain, ensure_ascii=False)):  # It would bring the SDK's transport down.
-                raise ValueError("an argument holds a lone surrogate, which MCP can't carry, so nothing ran")
-            return results.value_of(tool, _submit(self._call(tool["name"], plain)).result())
+    def _spec(self, tool: Tool) -> ToolSpec:
+        hints = tool["annotations"] if self.definition.trust_annotations else {}
+        read_only, guarded = hints.get("readOnlyHint") is True, self.definition.requires_approval
+        if not isinstance(guarded, bool):
+            guarded = not read_only if guarded == "writes" else tool["name"] in guarded
+        options = ToolOptions(
+            f"{self.name}.{tool['name']}",
+            tool["description"],
+            tool["inputSchema"],
+            results.output_schema(tool),
+            guarded,
+            read_only,
+            hints.get("idempotentHint") is True,
+        )
+        return ToolSpec(source.RemoteTool(partial(self._call, tool, options)), options)
 
-        return call
+    async def _call(self, tool: Tool, options: ToolOptions, arguments: dict[str, Any], context: Any) -> Any:
+        plain = jsonable(arguments)
+        try:
+            json.dumps(plain, ensure_ascii=False).encode()
+        except UnicodeEncodeError:  # It would bring the SDK's transport down.
+            raise ValueError("an argument holds a lone surrogate, which MCP can't carry, so nothing ran") from None
+        headers = await headers_for(self.definition.headers, context)
+        return await loop.result_of(self._send(tool, options, plain, headers))
 
-    async def _call(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        """A call is sent again only if the server turned it away unread."""
-        from codemode.sources.mcp.link import SessionExpiredError
+    async def _send(self, tool: Tool, options: ToolOptions, arguments: dict[str, Any], headers: dict[str, str]) -> Any:
+        """A call is sent again only if the server turned it away unread, or if a second one can do no harm."""
+        from codemode.sources.mcp.exchanges import NotRunError
+        from codemode.sources.mcp.http import SessionExpiredError
 
-        for _ in range(2):
+        lost: Exception | None = None
+        for is_last in (False, True):
             try:
-                link = await self._link()
-            except Exception as error:
-                raise ConnectionError(f"MCP server {self.name!r} can't be reached, so nothing ran: {error}") from None
-            try:
-                return await link.call(name, arguments)
-            except SessionExpiredError:
-                continue
-            except (ConnectionError, TimeoutError) as error:
-                raise type(error)(f"MCP server {self.name!r}: {error}. The call may have taken effect") from None
-        raise ConnectionError(f"MCP server {self.name!r} turned the call away with HTTP 400 or 404, so nothing ran")
+                link = self._pool().link(headers)
+                result = await link.call(tool, arguments)
+            except NotRunError as error:
+                if lost:
+                    break
+                if is_last or not isinstance(error, SessionExpiredError):
+                    raise ConnectionError(f"{self} can't be reached, or refused, so nothing ran: {error}") from None
+            except (ConnectionError, TimeoutError, UnreadableResponseError) as error:
+                lost = error
+                if not (isinstance(error, ConnectionError) and (options.read_only or options.idempotent)):
+                    break
+            else:
+                if (failure := results.failure_of(result)) is not None:
+                    raise RuntimeError(link.secrets.in_error(failure))
+                return link.secrets.in_result(results.value_of(tool, result))
+        assert lost
+        if options.read_only:
+            raise type(lost)(f"{self}: {lost}")
+        raise OutcomeUnknownError(f"{self}: {lost}. The call may have taken effect") from lost
 
 
-def add(shelf: Shelf, definitions: Mapping[str, Definition]) -> list[McpServer]:
+def add_server(shelf: Shelf, name: str, **options: Any) -> McpServer:
+    """Start one server, from the arguments of `add_mcp_server`."""
+    return add_servers(shelf, {name: Definition.checked(f"MCP server {name!r}", **options)})[0]
+
+
+def add_servers_of(shelf: Shelf, path: str | os.PathLike[str]) -> list[McpServer]:
+    """Start the servers that a file lists."""
+    return add_servers(shelf, definitions.read(Path(path).expanduser()))
+
+
+def add_servers(shelf: Shelf, listed: Mapping[str, Definition]) -> list[McpServer]:
     """Start servers side by side. If one fails, none is left behind."""
-    if definitions:
-        require("mcp", "codemode.sources.mcp.link")
-    servers: list[McpServer] = []
-    try:
-        with _lock:
-            for name, definition in definitions.items():
-                if not (isinstance(name, str) and name):
-                    raise ConfigError(f"an MCP server's name is text, not {name!r}")
-                server = shelf.sources.get(name) or McpServer(shelf, name, definition)
-                if server._definition != definition:
-                    raise ComponentAlreadyExistsError(
-                        f"a different MCP server is registered as {name!r}; close it first"
-                    )
-                shelf.sources[name] = server
-                server._holders += 1
-                servers.append(server)
-        for server, started in [(server, _submit(server._link())) for server in servers]:
-            try:
-                started.result()
-            except (OSError, RuntimeError, ConfigError) as error:
-                raise ConfigError(f"MCP server {server.name!r} can't be used: {error}") from None
-    except BaseException:
-        for server in servers:
-            server.release()
-        raise
-    return servers
-
-
-def _submit(work: Coroutine[Any, Any, _T]) -> Future[_T]:
-    """The loop is ours alone, so that no tool can block it. A connection outlives the request that opened it,
-    and must not keep that request's context."""
-    with _lock:
-        if os.getpid() not in _loops:
-            loop = _loops[os.getpid()] = asyncio.new_event_loop()
-            threading.Thread(target=loop.run_forever, name=_THREAD_NAME, daemon=True).start()
-    return Context().run(asyncio.run_coroutine_threadsafe, work, _loops[os.getpid()])
-
-
-def _spawn(work: Coroutine[Any, Any, None]) -> None:
-    _background.add(task := asyncio.create_task(work))
-    task.add_done_callback(_background.discard)
+    if listed:
+        require("mcp", "codemode.sources.mcp.pool")
+    return source.add(shelf, McpServer, listed)
 
 
 def _refresh_soon(reference: weakref.ref[McpServer]) -> None:
     if server := reference():
-        _spawn(server._refresh())
+        loop.spawn(server._refresh())
 
 
-def _disconnect(links: dict[int, Link]) -> None:
-    if link := links.pop(os.getpid(), None):
-        closed = _submit(link.close())
-        if threading.current_thread().name != _THREAD_NAME:  # The garbage collector may call this anywhere.
-            with suppress(TimeoutError):
-                closed.result(_SECONDS_TO_CLOSE)
+def _close(pools: dict[int, Pool]) -> None:
+    if pool := pools.pop(os.getpid(), None):
+        loop.finish(pool.close())

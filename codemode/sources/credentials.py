@@ -1,0 +1,124 @@
+"""Credentials: finding those of a run, and keeping them out of what comes back."""
+
+import inspect
+import json
+import re
+from base64 import b64decode
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
+
+from codemode._util import threads
+
+HeadersFunction = Callable[[Any], Any]
+Headers = Mapping[str, str] | HeadersFunction
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_SECRET_NAME = re.compile("auth|token|key|secret|cookie|passw|credential|sig|session|jwt", re.IGNORECASE)
+_HIDDEN = "[credential]"
+_SHORTEST_IN_ERRORS = 4
+_SHORTEST_IN_RESULTS = 16  # A shorter value may well be an ordinary word or number of the result.
+
+
+def checked_headers(headers: object) -> dict[str, str]:
+    """Raises ValueError, which never quotes a value."""
+    if not isinstance(headers, Mapping):
+        raise ValueError(f"headers are a dict of names and values, not a {type(headers).__name__}")
+    checked = {}
+    for name, value in headers.items():
+        if not (isinstance(name, str) and _HEADER_NAME.fullmatch(name)):
+            raise ValueError("a header's name is one word, such as X-Api-Key, with its value apart")
+        if isinstance(value, bool) or not isinstance(value, str | int | float):
+            raise ValueError(f"the header {name!r} must be text, not {type(value).__name__}")
+        checked[name] = text = str(value).strip(" ")
+        if not (text.isascii() and text.isprintable()):
+            raise ValueError(f"the header {name!r} must be printable ASCII on one line")
+    return checked
+
+
+async def headers_for(headers: Headers, context: Any) -> dict[str, str]:
+    """The headers of a run with this context. A plain function gets a thread, since it may look a token up."""
+    if not callable(headers):
+        return dict(headers)
+    try:
+        found = headers(context) if inspect.iscoroutinefunction(headers) else None
+        found = found or await threads.in_thread(partial(headers, context))
+        found = await found if inspect.isawaitable(found) else found
+    except Exception as error:  # Its text may hold what it was looking up.
+        lacking = " for the context None" if context is None else ""
+        raise RuntimeError(f"the headers function raised {type(error).__name__}{lacking}, so nothing ran") from error
+    try:
+        return checked_headers({} if found is None else found)
+    except ValueError as error:
+        raise RuntimeError(f"the headers function is at fault, so nothing ran: {error}") from None
+
+
+async def headers_for_listing(headers: Headers) -> tuple[dict[str, str], str]:
+    """The headers for finding the tools, and a remark for the case that they are refused.
+
+    A function that is written only for users' contexts trips over None. Many servers list their tools to anyone.
+    """
+    try:
+        return await headers_for(headers, None), ""
+    except RuntimeError as error:
+        if not isinstance(error.__cause__, AttributeError | TypeError):
+            raise
+        return {}, "; no headers were sent, since the function must also take None, its context while tools are listed"
+
+
+class Secrets:
+    """The credentials that were sent. A server may quote one in an error, or in the link to its next page."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, None] = {}
+
+    def note(self, named: Iterable[tuple[str, str]], *, whatever_the_name: bool = False) -> None:
+        """Remember the headers, variables or query parameters whose names say that they are secret."""
+        for name, value in named:
+            if name.lower() == "cookie":
+                self._add(pair.partition("=")[2] for pair in value.split(";"))
+            elif whatever_the_name or _SECRET_NAME.search(name):
+                scheme, _, token = value.partition(" ")
+                self._add([token or value])
+                if scheme.lower() == "basic":
+                    with suppress(ValueError):
+                        user, _, password = b64decode(token).decode().partition(":")
+                        self._add([password or user])
+
+    def note_url(self, url: str) -> None:
+        """Remember a URL's password, and the keys in its query."""
+        parts = urlsplit(url)
+        self._add([unquote(parts.password or "")])
+        self.note(parse_qsl(parts.query))
+
+    def in_error(self, text: str) -> str:
+        """The text without them."""
+        return str(_hide(text, self._of_length(_SHORTEST_IN_ERRORS)))
+
+    def in_result(self, value: Any) -> Any:
+        """Bytes, text or a JSON value without them."""
+        return _hide(value, secrets) if (secrets := self._of_length(_SHORTEST_IN_RESULTS)) else value
+
+    def _add(self, values: Iterable[str]) -> None:
+        for value in values:
+            escaped = json.dumps(value)[1:-1]
+            self._values |= dict.fromkeys([value, quote(value, safe=""), escaped, escaped.replace("/", r"\/")])
+
+    def _of_length(self, least: int) -> list[str]:
+        return sorted((value for value in self._values.copy() if len(value) >= least), key=len, reverse=True)
+
+
+def _hide(value: Any, secrets: list[str]) -> Any:
+    if isinstance(value, str):
+        for secret in secrets:
+            value = value.replace(secret, _HIDDEN)
+    elif isinstance(value, bytes):
+        for secret in secrets:
+            value = value.replace(secret.encode(), _HIDDEN.encode())
+    elif isinstance(value, list):
+        return [_hide(item, secrets) for item in value]
+    elif isinstance(value, dict):
+        return {_hide(key, secrets): _hide(item, secrets) for key, item in value.items()}
+    return value

@@ -1,0 +1,1 @@
+"""The operations of an OpenAPI document as tools. All but `definitions` and `adding` need the extra `openapi`."""
