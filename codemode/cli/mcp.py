@@ -10,10 +10,11 @@ from typing import TextIO
 
 import click
 
+from codemode.cli.mcp_login import login, logout
 from codemode.cli.options import config_option, load_tools, tools_option
 
 
-@click.command("mcp")
+@click.group("mcp", invoke_without_command=True, commands=[login, logout])
 @config_option
 @tools_option
 @click.option("--http", is_flag=True, help="Serve streamable HTTP at /mcp, in place of stdio.")
@@ -30,13 +31,17 @@ def command(
     token: str | None,
     session: bool,
 ) -> None:
-    """Serve execute and search_tools over MCP, in front of your tools and the config's mcpServers."""
+    """Serve execute and search_tools over MCP, in front of your tools and the config's mcpServers and apis."""
+    if (context := click.get_current_context()).invoked_subcommand:
+        if any(context.params.values()):
+            raise click.UsageError(f"the options of {context.invoked_subcommand} come after it")
+        return
     import asyncio
 
     from codemode._util.extras import require
     from codemode.client import Codemode
     from codemode.integrations.runner import Runner
-    from codemode.sources.mcp.definitions import variables_beside
+    from codemode.sources.blocks import variables_beside
     from executor_sidecar.settings.loading import DEFAULT_FILE
 
     if not http and (host or token or port is not None):
@@ -47,7 +52,7 @@ def command(
     listener = _listen(host or "127.0.0.1", 8765 if port is None else port, token) if http else None
     stdio = None if http else _take_stdio()
     require("mcp", "codemode.integrations.mcp.serving")
-    from codemode.integrations.mcp import serving
+    from codemode.integrations.mcp import serving, transports
 
     registry = load_tools(tool_modules)
     with Codemode.from_config(config, registry) if config else Codemode.from_env(registry) as client:
@@ -55,12 +60,12 @@ def command(
         if stdio:
             # The SDK's read of stdin can't be cancelled. The executor and the servers end when this process does.
             signal.signal(signal.SIGINT, signal.SIG_DFL)
-            asyncio.run(serving.serve_stdio(server, *stdio))
+            asyncio.run(transports.serve_stdio(server, *stdio))
         elif listener:
             address, port = listener.getsockname()[:2]
             click.echo(f"Serving MCP at http://{f'[{address}]' if ':' in address else address}:{port}/mcp", err=True)
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # So that the client is closed on the way out.
-            serving.serve_http(server, listener, token)
+            transports.serve_http(server, listener, token)
 
 
 def _listen(host: str, port: int, token: str | None) -> socket.socket:

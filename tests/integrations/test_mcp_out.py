@@ -182,7 +182,7 @@ def test_a_port_in_use_is_named():
 
 
 @pytest.mark.skipif(not hasattr(mcp, "Client"), reason="only release 2 speaks the revision")
-def test_a_client_on_the_2026_revision_is_served_but_cannot_be_asked(url, home):
+def test_a_client_on_the_2026_revision_is_asked_through_the_result(url, home):
     (home / "paid").write_text("")
 
     async def user(context, params):
@@ -192,6 +192,5 @@ def test_a_client_on_the_2026_revision_is_served_but_cannot_be_asked(url, home):
         async with mcp.Client(url, mode="2026-07-28", elicitation_callback=user) as client:
             return [(await call(client, "execute", code=code))["text"] for code in ("6 * 7", PAYING)]
 
-    answer, refusal = asyncio.run(talk())
-    assert answer == "42" and "can't ask" in refusal
-    assert (home / "paid").read_text() == ""
+    assert asyncio.run(talk()) == ["42", 'Output:\nbefore\n\nResult:\n"paid"']
+    assert (home / "paid").read_text() == "5\n"

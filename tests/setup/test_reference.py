@@ -42,8 +42,9 @@ def test_every_setting_is_listed_with_its_variable_and_default(group, section, n
 
 
 def leaves(command, path=()):
-    if not isinstance(command, click.Group):
+    if not isinstance(command, click.Group) or command.invoke_without_command:
         yield " ".join(path), command
+    if not isinstance(command, click.Group):
         return
     context = click.Context(command)
     for name in command.list_commands(context):
