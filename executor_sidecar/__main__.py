@@ -13,11 +13,10 @@ from typing import NoReturn
 # gRPC reads this as it loads. Its own lines, such as one for each failed handshake, aren't JSON.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
-from executor_sidecar.server.lifetime import running
+from executor_sidecar.server.executor import running
 from executor_sidecar.server.listening import ListenError, Server, accepted_keys
 from executor_sidecar.server.logs import Log
 from executor_sidecar.server.pool import CannotConfineError
-from executor_sidecar.server.zygotes import Zygote
 from executor_sidecar.settings.executor import ExecutorSettings
 from executor_sidecar.settings.loading import SettingsError
 
@@ -47,7 +46,8 @@ def serve(settings: ExecutorSettings, on_listening: Callable[[Server], None] | N
         directory = tempfile.mkdtemp(prefix="codemode-", dir=settings.work_dir)
     except OSError as error:
         raise SettingsError(f"work_dir: can't make a directory in it: {error}") from None
-    with running(settings, directory, Zygote(), keys) as server:
+    with running(settings, directory) as executor:
+        server = Server(executor, keys)
         address = server.listen(settings)
         server.grpc.start()
         if on_listening:

@@ -1,14 +1,11 @@
-"""The executor as a child of the application.
+"""The executor as a child of the application: a supervisor, with the host's desk on its stdin.
 
-The host writes one line of JSON to stdin, reads one line back, and then keeps stdin open. The settings are
-already validated, so this process never pays for importing pydantic.
+The first message there holds the settings. They are already validated, so this process never imports pydantic.
 """
 
-import json
 import os
 import select
 import signal
-import sys
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,21 +15,33 @@ _PARENT_CHECK_SECONDS = 0.5
 
 
 def main() -> None:
-    zygote = Zygote()
-    from executor_sidecar.server.lifetime import running
+    """Serve until the host hangs up or is gone, and leave nothing behind."""
+    zygote = Zygote()  # First, so that it loads while the rest does.
+    from executor_sidecar.conversation.orders import Order, Refused, Setup
+    from executor_sidecar.frames.channel import Channel
+    from executor_sidecar.server.lifetime import supervising
     from executor_sidecar.server.pool import CannotConfineError
 
-    order = json.loads(sys.stdin.readline())
-    settings: Any = SimpleNamespace(**order["settings"])
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    desk = Channel(0, Setup | list[Order])
+    select.select([0], [], [])
     try:
-        with running(settings, order["directory"], zygote, keys=[], confined=order["confined"]) as server:
-            server.grpc.add_insecure_port(f"unix:{order['socket']}")  # Its directory admits this user alone.
-            server.grpc.start()
-            print("ready", flush=True)
-            # A fork of the host may keep stdin open after the host itself is gone.
-            while os.getppid() == order["parent"] and not select.select([0], [], [], _PARENT_CHECK_SECONDS)[0]:
-                pass
+        setup, _ = desk.receive() or (None, [])
+    except EOFError:
+        return
+    assert setup
+    settings: Any = SimpleNamespace(**setup.settings)
+    signal.signal(signal.SIGTERM, lambda *_: desk.hang_up())
+
+    def check_parent() -> None:
+        """A process that the host forked from C may keep the channel open after the host itself is gone."""
+        if os.getppid() != setup.parent:
+            desk.hang_up()
+        supervisor.loop.call_later(_PARENT_CHECK_SECONDS, check_parent)
+
+    try:
+        with supervising(settings, setup.directory, zygote, desk, confined=setup.confined) as supervisor:
+            check_parent()
+            supervisor.serve()
     except CannotConfineError as error:
-        print(error, flush=True)
+        desk.send(Refused(0, "FAILED_PRECONDITION", str(error)))
     os._exit(0)

@@ -37,23 +37,20 @@ _OPTIONS: list[tuple[str, int | str]] = [
 ]
 
 
-def open_channel(address: Address, config: ClientConfig | None) -> grpc.Channel:
-    """`config` is None for an embedded executor, which needs neither TLS nor balancing.
-
-    Raises OSError if no name in a list resolves.
-    """
+def open_channel(address: Address, config: ClientConfig) -> grpc.Channel:
+    """Raises OSError if no name in a list resolves."""
     target = address.target()
-    options = [*_OPTIONS, ("grpc.service_config", json.dumps(_BALANCING))] if config and address.hosts else _OPTIONS
+    options = [*_OPTIONS, ("grpc.service_config", json.dumps(_BALANCING))] if address.hosts else _OPTIONS
     if address.socket_path:  # gRPC would send the path, which stricter servers and proxies refuse.
         options = [*options, ("grpc.default_authority", address.server_name)]
     if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("threading"):
         _yield_to_greenlets()
-    if config is None or not (address.tls or config.tls_enabled):
+    if not (address.tls or config.tls_enabled):
         return grpc.insecure_channel(target, options)
     credentials = grpc.ssl_channel_credentials(
         *(_read(config, setting) for setting in ("tls_ca_file", "tls_client_key_file", "tls_client_cert_file"))
     )
-    from codemode.transport.diagnosis import tls_context  # An embedded executor starts sooner without ssl.
+    from codemode.transport.diagnosis import tls_context  # Only a client with TLS needs ssl.
 
     tls_context(config)
     if len(address.hosts) > 1:
@@ -61,7 +58,7 @@ def open_channel(address: Address, config: ClientConfig | None) -> grpc.Channel:
     return grpc.secure_channel(target, credentials, options)
 
 
-def explain(code: grpc.StatusCode, details: str, name: str, diagnose: Diagnose | None) -> CodemodeError:
+def explain(code: grpc.StatusCode, details: str, name: str, diagnose: Diagnose) -> CodemodeError:
     """The error for a failed stream. Plain ExecutorConnectionError and its subclass are worth a retry."""
     match code:
         case grpc.StatusCode.UNAUTHENTICATED:
@@ -74,14 +71,14 @@ def explain(code: grpc.StatusCode, details: str, name: str, diagnose: Diagnose |
             return InputError(f"{name} refused the run: {details}")
         case grpc.StatusCode.UNIMPLEMENTED:
             return ConfigError(f"{name} can't serve this client: {details}")
-        case grpc.StatusCode.UNAVAILABLE if diagnose and _NEVER_CONNECTED in details:
+        case grpc.StatusCode.UNAVAILABLE if _NEVER_CONNECTED in details:
             if mismatch := diagnose(details):
                 return ExecutorAuthError(f"{name} {mismatch}")
     cause = details.rpartition(_NEVER_CONNECTED)[2].removeprefix("UNKNOWN: ").removeprefix("UNAVAILABLE: ")
     if cause.endswith("backend unhealthy"):  # It answered the health check with NOT_SERVING.
         cause = "the executor is shutting down, or can't start runs"
-    remedy = ". Check executor_url, and that it runs: `codemode docker status`" if diagnose else ""
-    return ExecutorConnectionError(f"can't reach {name}: {unquote(cause).rstrip('.')}{remedy}")
+    remedy = "Check executor_url, and that it runs: `codemode docker status`"
+    return ExecutorConnectionError(f"can't reach {name}: {unquote(cause).rstrip('.')}. {remedy}")
 
 
 @cache

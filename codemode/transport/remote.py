@@ -31,16 +31,13 @@ _LEAST_PATIENCE = 2
 
 
 class Remote:
-    """`wait_until_ready` is given for an embedded executor, which needs no key, TLS or balancing."""
+    """All of one client's streams to one address."""
 
-    def __init__(
-        self, address: Address, config: ClientConfig, name: str, wait_until_ready: Callable[[], None] | None = None
-    ) -> None:
+    def __init__(self, address: Address, config: ClientConfig, name: str) -> None:
         self._address = address
         self._config = config
         self._name = name
-        self._wait_until_ready = wait_until_ready
-        key = None if wait_until_ready else config.executor_api_key
+        key = config.executor_api_key
         self.metadata = [("authorization", f"Bearer {key.get_secret_value()}")] if key else []
         self._lock = threading.RLock()
         self._dialling = threading.Lock()
@@ -117,13 +114,11 @@ class Remote:
         return bool(answer.status == health_pb2.HealthCheckResponse.SERVING)
 
     def channel(self) -> grpc.Channel:
-        """It may wait, for a name's addresses or for an embedded executor."""
+        """It may wait, for a name's addresses."""
         with self._dialling:
             if (channel := self._channel) is None and not self._closed:
-                if self._wait_until_ready:
-                    self._wait_until_ready()
                 try:
-                    channel = open_channel(self._address, None if self._wait_until_ready else self._config)
+                    channel = open_channel(self._address, self._config)
                 except OSError as error:
                     raise self._error_for(error) from None
                 self._diagnose.cache_clear()
@@ -135,7 +130,7 @@ class Remote:
 
     def failed(self, code: grpc.StatusCode, details: str) -> CodemodeError:
         """Note a failure, and return the error that explains it. It may wait, for a TLS handshake."""
-        error = explain(code, details, self._name, None if self._wait_until_ready else self._diagnose)
+        error = explain(code, details, self._name, self._diagnose)
         if type(error) in (ExecutorConnectionError, ExecutorAuthError) and code != grpc.StatusCode.NOT_FOUND:
             self._hang_up()
         return error
@@ -157,8 +152,7 @@ class Remote:
 
     def _is_reusable(self, call: Call) -> bool:
         fresh = call.runs < _RUNS_A_STREAM and time.monotonic() - call.opened < _STREAM_SECONDS
-        worth_keeping = self._wait_until_ready or (fresh and len(self._address.hosts) <= 1)
-        return bool(worth_keeping) and not (call.status or self._closed)
+        return fresh and len(self._address.hosts) <= 1 and not (call.status or self._closed)
 
     def _error_for(self, error: Exception) -> CodemodeError:
         return self.failed(grpc.StatusCode.UNAVAILABLE, str(error))

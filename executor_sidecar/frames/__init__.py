@@ -1,12 +1,20 @@
-"""The private link between the sidecar and one worker."""
+"""The private link between a conversation and its worker."""
 
 import enum
+import signal
 import struct
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
 from executor_sidecar.wire import PIECE_BYTES, pieces
+
+# Tells a worker that its time is up. Scripts use SIGINT and SIGALRM themselves.
+INTERRUPT = signal.SIGXCPU
+# How long an interrupted script has to unwind, in a session or not. That gives a line number, and saves the state.
+GRACE_SECONDS = {False: 0.1, True: 1.0}
+
+Pid = Annotated[int, msgspec.Meta(gt=1)]  # To kill(2), a lower number means a group, or every process.
 
 _HEADER = struct.Struct("<B?QI")  # kind, more, id, length
 
@@ -20,7 +28,7 @@ class Kind(enum.IntEnum):
     HOLD = 12
     # Both ways
     CLOCK = 5
-    # To the sidecar
+    # From the worker
     CALL = 6
     ABANDONED = 7
     STALLED = 8
@@ -38,6 +46,9 @@ class Job(msgspec.Struct):
     max_value_bytes: int = 1024
     max_tool_calls: int = 0
     timeout: float = 0
+    stored: bool = False
+    hurried: bool = False
+    dialect: bytes = b""
 
 
 class Failure(msgspec.Struct):

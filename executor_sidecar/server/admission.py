@@ -1,124 +1,217 @@
-"""How many runs and sessions there may be, and the queue for the rest."""
+"""Which run begins next. Nothing here waits or locks: one thread calls it all, and a run's turn is a callback."""
 
 from __future__ import annotations
 
-import os
-import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-import grpc
-
-from executor_sidecar.server.refusals import RefusalError
-from executor_sidecar.wire import executor_pb2 as pb
+from executor_sidecar.conversation.orders import Claim
+from executor_sidecar.conversation.refusals import RefusalError
+from executor_sidecar.wire.messages import Load
 
 if TYPE_CHECKING:
+    from executor_sidecar.server.monitor import Monitor
     from executor_sidecar.settings.executor import ExecutorSettings
 
-_OWN_MEMORY = 512 << 20  # The sidecar and its zygotes.
+OnTurn = Callable[[RefusalError | None], object]
+
 _MAX_DEPTH = 8
-_QUIET_SECONDS = 0.005
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_MOST_BY_DEFAULT = 256
+_MEMORY_A_RUN, _MEMORY_A_SESSION = 16 << 20, 32 << 20  # Several times what most use.
+_MIN_BUSY_RUNS = 16
+
+
+class _Lane(NamedTuple):
+    """Claims in one lane may all begin or none, so they wait in order and only the first is looked at."""
+
+    tenant: str
+    depth: int
+    limit: int
 
 
 class Admission:
-    def __init__(self, settings: ExecutorSettings, directory: str) -> None:
-        runs, sessions = default_capacity(_memory_for_workers(directory), settings.max_memory_bytes)
+    """Each depth of nesting has slots of its own, since the runs above it may hold all of theirs.
+
+    `drop_idle_session(reason, tenant)` ends the stored session that has been idle longest, of any tenant if that is
+    None, and returns whether there was one.
+    """
+
+    def __init__(
+        self, settings: ExecutorSettings, monitor: Monitor, drop_idle_session: Callable[[str, str | None], bool]
+    ) -> None:
+        runs, sessions = default_capacity(monitor.capacity.memory_for_workers())
         self.max_running = settings.max_concurrent_runs or runs
         self.max_sessions = sessions if settings.max_sessions is None else settings.max_sessions
-        self._settings = settings
-        self._lock = threading.Lock()
-        self._queue: deque[tuple[int, threading.Event]] = deque()  # With the limit that each waits under.
-        self._running = self._sessions = 0
-        self._last_left = 0.0
         self.draining = False
+        self._settings = settings
+        self._monitor = monitor
+        self._drop_idle_session = drop_idle_session
+        self._kept_slots = (self.max_running + 6) // 8  # An eighth, and at least one of two.
+        # More scripts that compute would only slow each other until they time out. A number that was set overrules.
+        self._max_busy = settings.max_concurrent_runs or max(_MIN_BUSY_RUNS, 4 * monitor.capacity.cores)
+        self._running: set[Claim] = set()
+        self._slots: Counter[tuple[str | None, int]] = Counter()  # By tenant and depth. None stands for all tenants.
+        self._sessions: set[Claim] = set()
+        self._waiting: dict[Claim, tuple[float, OnTurn]] = {}  # Oldest first.
+        self._lanes: dict[_Lane, deque[Claim]] = {}  # The lane that was served last comes last.
 
     @property
-    def is_quiet(self) -> bool:
-        """Whether runs come singly, with pauses between them."""
-        return not self._running and time.monotonic() - self._last_left > _QUIET_SECONDS
+    def unasked(self) -> int:
+        """How many runs a host may have under way, and still begin one without asking."""
+        if self.draining or self._waiting or self._monitor.pressure.short:
+            return 0
+        return min(self.max_running - self._kept_slots, _MIN_BUSY_RUNS)
 
-    def enter(self, depth: int, abandoned: Callable[[], bool]) -> None:
-        """Take a slot, first come first served. Each depth has more, since the runs above it may hold all theirs."""
-        limit = self.max_running * (1 + min(depth, _MAX_DEPTH))
-        with self._lock:
-            self._refuse_if_draining()
-            if self._running < limit:
-                self._running += 1
+    def enter(self, claim: Claim, on_turn: OnTurn) -> None:
+        """Call `on_turn`, now or later: with None once the claim holds a slot, or else with the refusal."""
+        lane = _lane_of(claim)
+        try:
+            if self.draining:
+                raise _draining()
+            if claim.opens_session:
+                self.open_session(claim)
+            if waits := lane in self._lanes or self._obstacle(lane):
+                self._make_room_in_queue(claim)
+        except RefusalError as refusal:
+            self.close_session(claim)
+            on_turn(refusal)
+            return
+        if waits:
+            self._waiting[claim] = time.monotonic(), on_turn
+            self._lanes.setdefault(lane, deque()).append(claim)
+        else:
+            self.take(claim)
+            on_turn(None)
+
+    def take(self, claim: Claim) -> None:
+        """Give a slot without a check, to a run that has begun already."""
+        self._running.add(claim)
+        self._count(claim, 1)
+
+    def leave(self, claim: Claim) -> None:
+        """Free a claim's slot, or its place in the queue."""
+        if claim in self._waiting:
+            self._dequeue(claim)
+        elif claim in self._running:
+            self._running.remove(claim)
+            self._count(claim, -1)
+            self._give_turns()
+
+    def open_session(self, claim: Claim) -> None:
+        """Raises RefusalError if there is no place, even after stored sessions have made way."""
+        while claim not in self._sessions:
+            own = sum(session.tenant == claim.tenant for session in self._sessions)
+            kept = self.max_sessions // 8 if claim.tenant and own else 0
+            if 0 < claim.limits.max_sessions <= own:
+                whose, reason = claim.tenant, f"this tenant has {own} sessions open, which is its limit (max_sessions)"
+            elif len(self._sessions) >= self.max_sessions - kept:
+                limit = "and the rest are kept for other tenants" if kept else "which is the limit"
+                whose, reason = None, f"{len(self._sessions)} sessions are open, {limit} (max_sessions)"
+            else:
+                self._sessions.add(claim)
                 return
-            if len(self._queue) >= self._settings.max_queued_runs:
-                raise _full(f"{self._running} runs are under way and {len(self._queue)} queued (max_queued_runs)")
-            self._queue.append((limit, turn := threading.Event()))
-        deadline = time.monotonic() + self._settings.queue_timeout
-        while not (turn.wait(0.05) or self.draining or abandoned() or time.monotonic() > deadline):
-            pass
-        with self._lock:
-            if not turn.is_set():
-                self._queue.remove((limit, turn))
-                self._refuse_if_draining()
-                raise _full(f"no slot came free in {self._settings.queue_timeout:g} s (queue_timeout)")
+            if not self._drop_idle_session(reason, whose):
+                raise _full(reason)
 
-    def leave(self) -> None:
-        self._last_left = time.monotonic()
-        with self._lock:
-            for limit, turn in self._queue:
-                if self._running <= limit:
-                    self._queue.remove((limit, turn))
-                    turn.set()
-                    return
-            self._running -= 1
+    def close_session(self, claim: Claim) -> None:
+        self._sessions.discard(claim)
 
-    def open_session(self) -> None:
-        with self._lock:
-            if self._sessions >= self.max_sessions:
-                raise _full(f"{self._sessions} sessions are open, which is the limit (max_sessions)")
-            self._sessions += 1
+    def tick(self) -> None:
+        """Act on the passing of time, and on what the monitor has seen."""
+        if short := self._monitor.pressure.short:
+            self._drop_idle_session(f"the executor was short of {short}", None)
+        self._give_turns()
+        patience = self._settings.queue_timeout
+        while claim := next(iter(self._waiting), None):
+            if self.draining:
+                self._refuse(claim, _draining())
+            elif time.monotonic() - self._waiting[claim][0] > patience:
+                obstacle = self._obstacle(_lane_of(claim))
+                self._refuse(claim, _full(f"no slot came free in {patience:g} s (queue_timeout), as {obstacle}"))
+            else:
+                break
 
-    def close_session(self) -> None:
-        with self._lock:
-            self._sessions -= 1
-
-    def load(self) -> pb.Load:
-        return pb.Load(
-            running=self._running,
-            queued=len(self._queue),
-            sessions=self._sessions,
+    def load(self) -> Load:
+        return Load(
+            running=len(self._running),
+            queued=len(self._waiting),
+            sessions=len(self._sessions),
             max_running=self.max_running,
             max_sessions=self.max_sessions,
         )
 
-    def _refuse_if_draining(self) -> None:
-        if self.draining:
-            raise RefusalError(grpc.StatusCode.UNAVAILABLE, "the executor is shutting down")
+    def _obstacle(self, lane: _Lane) -> str | None:
+        """Why no run of this lane may begin now."""
+        everyone, own = self._slots[None, lane.depth], self._slots[lane.tenant, lane.depth]
+        pressure = self._monitor.pressure
+        if 0 < lane.limit <= own:
+            return f"this tenant has {own} runs under way, which is its limit (max_concurrent_runs)"
+        if everyone >= self.max_running:
+            return f"{everyone} runs are under way (max_concurrent_runs)"
+        if pressure.short and (own or (everyone and pressure.critical)):
+            return f"it is short of {pressure.short}"
+        if own and lane.tenant and everyone >= self.max_running - self._kept_slots:
+            return f"{everyone} runs are under way, and the other slots are kept for idle tenants (max_concurrent_runs)"
+        if own and pressure.busy[lane.tenant] >= self._max_busy and not self._settings.max_concurrent_runs:
+            return f"{pressure.busy[lane.tenant]} runs keep its cores busy"
+        return None
+
+    def _give_turns(self) -> None:
+        """The tenant with the fewest runs under way goes first, and among equals the one served longest ago."""
+        while not self.draining and (ready := [lane for lane in self._lanes if not self._obstacle(lane)]):
+            lane = min(ready, key=lambda lane: self._slots[lane.tenant, lane.depth])
+            self._lanes[lane] = queue = self._lanes.pop(lane)
+            on_turn = self._dequeue(claim := queue[0])
+            self.take(claim)
+            on_turn(None)
+
+    def _make_room_in_queue(self, claim: Claim) -> None:
+        """In a full queue, the tenant with the most places gives up its latest, so a flood can't shut others out."""
+        if len(self._waiting) < self._settings.max_queued_runs:
+            return
+        obstacle = self._obstacle(_lane_of(claim)) or "others came first"
+        refusal = _full(f"{obstacle}, and {len(self._waiting)} are queued (max_queued_runs)")
+        places = Counter((other.tenant, other.depth) for other in self._waiting)
+        longest = max(places, key=places.__getitem__, default=None)
+        if longest is None or places[longest] <= places[claim.tenant, claim.depth] + 1:
+            raise refusal
+        latest = next(other for other in reversed(self._waiting) if (other.tenant, other.depth) == longest)
+        self._refuse(latest, _full(f"this tenant has {places[longest]} runs queued, the most of any (max_queued_runs)"))
+
+    def _refuse(self, claim: Claim, refusal: RefusalError) -> None:
+        self.close_session(claim)
+        self._dequeue(claim)(refusal)
+
+    def _dequeue(self, claim: Claim) -> OnTurn:
+        _, on_turn = self._waiting.pop(claim)
+        (queue := self._lanes[lane := _lane_of(claim)]).remove(claim)
+        if not queue:
+            del self._lanes[lane]
+        return on_turn
+
+    def _count(self, claim: Claim, change: int) -> None:
+        depth = min(claim.depth, _MAX_DEPTH)
+        for key in (None, depth), (claim.tenant, depth):
+            self._slots[key] += change
+            if not self._slots[key]:  # A tenant that has gone leaves nothing behind.
+                del self._slots[key]
 
 
-def default_capacity(memory: int, per_run: int) -> tuple[int, int]:
-    """Runs and sessions that fit: two thirds for runs at their limit, the rest for sessions at a quarter."""
-    workers = memory / per_run
-    return max(1, min(64, int(workers * 2 / 3))), max(1, min(256, int(workers * 4 / 3)))
+def default_capacity(memory: int) -> tuple[int, int]:
+    """The runs and the sessions that this much memory takes, at what they usually use."""
+    runs, sessions = (max(1, min(_MOST_BY_DEFAULT, memory // each)) for each in (_MEMORY_A_RUN, _MEMORY_A_SESSION))
+    return runs, sessions
 
 
-def _memory_for_workers(directory: str) -> int:
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")]
-    for path in map(Path, _CGROUP_LIMITS):
-        if path.exists() and (text := path.read_text().strip()).isdigit():
-            limits.append(int(text))
-    memory = min(limits)
-    return memory - _OWN_MEMORY - min(_tmpfs_size(directory), memory // 2)
+def _lane_of(claim: Claim) -> _Lane:
+    return _Lane(claim.tenant, min(claim.depth, _MAX_DEPTH), claim.limits.max_concurrent_runs)
 
 
-def _tmpfs_size(directory: str) -> int:
-    """Files on a tmpfs are memory too."""
-    device = os.stat(directory).st_dev
-    for mount in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines():
-        if mount.split()[2] == f"{os.major(device)}:{os.minor(device)}" and " - tmpfs " in mount:
-            usage = os.statvfs(directory)
-            return usage.f_blocks * usage.f_frsize
-    return 0
+def _draining() -> RefusalError:
+    return RefusalError("UNAVAILABLE", "the executor is shutting down")
 
 
 def _full(reason: str) -> RefusalError:
-    return RefusalError(grpc.StatusCode.RESOURCE_EXHAUSTED, f"the executor is full: {reason}")
+    return RefusalError("RESOURCE_EXHAUSTED", f"the executor is full: {reason}")

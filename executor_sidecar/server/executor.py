@@ -1,63 +1,70 @@
-"""The Executor service, and the parts that its streams share."""
+"""The Executor service: gRPC in front of a supervisor."""
 
 from __future__ import annotations
 
+import logging
 import os
 import threading
+import traceback
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import grpc
 from msgspec import to_builtins
 
-from executor_sidecar.server.admission import Admission
-from executor_sidecar.server.conversation import Conversation
-from executor_sidecar.server.endings import OomKills
-from executor_sidecar.server.logs import Log
-from executor_sidecar.server.monitor import Monitor
-from executor_sidecar.server.pool import Pool
+from executor_sidecar.conversation.desk import Desk
+from executor_sidecar.conversation.intake import Terms
+from executor_sidecar.conversation.orders import Order
+from executor_sidecar.conversation.refusals import RefusalError
+from executor_sidecar.frames.channel import Channel, socket_pair
+from executor_sidecar.server.lifetime import supervising
+from executor_sidecar.server.stream import Stream
+from executor_sidecar.server.supervisor import Supervisor
+from executor_sidecar.server.zygotes import Zygote
 from executor_sidecar.wire import executor_pb2 as pb
 from executor_sidecar.wire.executor_pb2_grpc import ExecutorServicer
 
 if TYPE_CHECKING:
-    from executor_sidecar.server.libraries import LibraryCache
     from executor_sidecar.settings.executor import ExecutorSettings
 
 
 class Executor(ExecutorServicer):
-    def __init__(self, settings: ExecutorSettings, pool: Pool) -> None:
-        self.settings = settings
-        self.pool = pool
-        self.log = Log(settings.log_level)
-        self.admission = Admission(settings, pool.plan.directory)
-        self.monitor = Monitor(settings, confined=pool.plan.confined)
-        self.oom_kills = OomKills()
-        self._libraries: LibraryCache | None = None
-        self._lock = threading.Lock()
+    """To its supervisor, the sidecar is a host like any other."""
 
-    @property
-    def libraries(self) -> LibraryCache:
-        from executor_sidecar.server.libraries import LibraryCache  # On use, to keep start-up short.
-
-        with self._lock:
-            if self._libraries is None:
-                directory = self.settings.library_cache_dir or os.path.join(self.pool.plan.directory, "libraries")
-                self._libraries = LibraryCache(str(directory), self.settings.max_library_cache_bytes)
-            return self._libraries
+    def __init__(self, supervisor: Supervisor, desk: Desk) -> None:
+        self.supervisor, self.desk = supervisor, desk
+        self.settings, self.log = supervisor.settings, supervisor.log
+        self.pool, self.admission = supervisor.pool, supervisor.admission
+        self.terms = Terms(self.settings)
 
     def Run(self, requests: Iterator[pb.HostMessage], context: grpc.ServicerContext) -> Iterator[pb.ExecutorMessage]:
-        return Conversation(self, requests, context).messages()
+        """Serve one stream."""
+        return Stream(self, requests, context).answers()
 
     def Describe(self, request: pb.DescribeRequest, context: grpc.ServicerContext) -> pb.Description:
-        from executor_sidecar.server.description import describe_python
+        """Say what this executor is and has."""
+        return pb.Description(**to_builtins(self.supervisor.describe()))
 
-        plan = self.pool.plan
-        answer = pb.Description(
-            javascript=bool(self.pool.node),
-            landlock_abi=plan.landlock_abi,
-            seccomp=plan.confined,
-            load=self.admission.load(),
-        )
-        answer.load.warm_workers = self.pool.warm_workers
-        answer.MergeFrom(pb.Description(**to_builtins(describe_python())))
-        return answer
+
+@contextmanager
+def running(settings: ExecutorSettings, directory: str) -> Iterator[Executor]:
+    """An executor that owns `directory`. Raises CannotConfineError."""
+    near, far = socket_pair()
+    with supervising(settings, directory, Zygote(), Channel(far, list[Order])) as supervisor:
+        thread = threading.Thread(target=_supervise, args=(supervisor,), name="supervisor", daemon=True)
+        thread.start()
+        desk = Desk(near)
+        try:
+            yield Executor(supervisor, desk)
+        finally:
+            desk.fail(RefusalError("UNAVAILABLE", "the executor is shutting down"))
+            thread.join()
+
+
+def _supervise(supervisor: Supervisor) -> None:
+    try:
+        supervisor.serve()
+    except Exception:  # No limit would hold from here on. The workers end with this process.
+        supervisor.log("supervisor_failed", logging.CRITICAL, traceback=traceback.format_exc())
+        os._exit(1)

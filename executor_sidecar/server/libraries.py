@@ -10,13 +10,13 @@ import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
-import grpc
-
+from executor_sidecar.conversation.refusals import RefusalError, invalid
 from executor_sidecar.server import description
-from executor_sidecar.server.refusals import RefusalError, invalid
-from executor_sidecar.wire import executor_pb2 as pb
+from executor_sidecar.wire import PIECE_BYTES
+from executor_sidecar.wire.messages import Wheel
 
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 _IMPORTABLE_DATA = re.compile(r"^[^/]+\.data/(purelib|platlib)/")
@@ -30,6 +30,7 @@ class LibraryCache:
         self._root.mkdir(0o700, parents=True, exist_ok=True)
         self._max_bytes = max_bytes
         self._lock = threading.Lock()
+        self._adding = threading.Lock()
         self._users: Counter[str] = Counter()
         for unfinished in self._root.glob("incoming-*"):
             shutil.rmtree(unfinished)
@@ -77,9 +78,19 @@ class LibraryCache:
                     os.rename(unpacked, self._root / digest)
                     self._sizes[digest] = size
 
-    def replaces_installed(self, wheels: Iterable[pb.Wheel]) -> bool:
+    def add_files(self, wheels: Iterable[Wheel]) -> None:
+        """Add the missing ones from an embedded host's own files. A remote host has uploaded its wheels by now."""
+        with self._adding:  # Runs that bring the same wheel unpack it once.
+            for wheel in wheels:
+                if not self.has(wheel.sha256):
+                    if not os.path.isabs(wheel.path):
+                        raise invalid("a wheel was not uploaded")
+                    with open(wheel.path, "rb") as file:
+                        self.add(wheel.sha256, iter(partial(file.read, PIECE_BYTES), b""))
+
+    def replaces_installed(self, wheels: Iterable[Wheel]) -> bool:
         installed = description.installed_packages()
-        return any(description.normalise(wheel.filename.partition("-")[0]) in installed for wheel in wheels)
+        return any(description.normalise(Path(wheel.path).name.partition("-")[0]) in installed for wheel in wheels)
 
     def _receive(self, digest: str, chunks: Iterable[bytes], archive: Path) -> None:
         hasher = hashlib.sha256()
@@ -102,6 +113,6 @@ class LibraryCache:
             while sum(self._sizes.values()) + size > self._max_bytes:
                 if not unused:
                     message = "the executor is full: libraries in use fill the cache (max_library_cache_bytes)"
-                    raise RefusalError(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
+                    raise RefusalError("RESOURCE_EXHAUSTED", message)
                 del self._sizes[oldest := unused.pop(0)]
                 shutil.rmtree(self._root / oldest)

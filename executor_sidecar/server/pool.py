@@ -1,32 +1,33 @@
-"""Choosing the zygote for a script, and keeping zygotes alive."""
+"""Keeping zygotes alive, and a supply of spare workers from each."""
 
 from __future__ import annotations
 
 import os
 import platform
-import re
+import select
 import shutil
-import threading
-from functools import cache, cached_property
-from importlib.util import find_spec
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
+from itertools import count
 from typing import TYPE_CHECKING
 
 from msgspec import msgpack, structs
 
-from executor_sidecar.directories import remove_tree
+from executor_sidecar.conversation.orders import Barren, Handover, Notice, Preload
 from executor_sidecar.frames import Job, Kind, frame
+from executor_sidecar.server.loop import Loop
 from executor_sidecar.server.syscalls import compile_filter
-from executor_sidecar.server.zygotes import Worker, Zygote, ZygoteLostError
+from executor_sidecar.server.zygotes import Worker, Zygote
 from executor_sidecar.worker import landlock
-from executor_sidecar.worker.plan import Plan, Special
+from executor_sidecar.worker.plan import Born, Exit, Plan, Report, Retire, Special, Stillborn
 
 if TYPE_CHECKING:
     from executor_sidecar.settings.executor import ExecutorSettings
 
-Preload = tuple[str, ...]
-
 # The more a zygote has loaded, the slower it forks. So there are several, each started when a script first
-# imports one of its packages. The first row that matches wins.
+# imports one of its packages.
 _FRAMES = ("numpy", "numpy.random", "pandas")
 _PLOTS = (*_FRAMES, "matplotlib.pyplot")
 _SCIENCE = (
@@ -35,12 +36,7 @@ _SCIENCE = (
     *(f"sklearn.{name}" for name in ("cluster", "ensemble", "linear_model", "metrics", "model_selection")),
     "seaborn",
 )
-_ZYGOTES: list[tuple[set[str], Preload]] = [
-    ({"scipy", "seaborn", "sklearn"}, _SCIENCE),
-    ({"matplotlib"}, _PLOTS),
-    ({"numpy", "pandas"}, _FRAMES),
-]
-_HEAVY_IMPORT = re.compile(r"(?:import|from|,)[ \t]*(numpy|pandas|matplotlib|scipy|seaborn|sklearn)\b")
+_MODULES: dict[Preload, tuple[str, ...]] = {"": (), "frames": _FRAMES, "plots": _PLOTS, "science": _SCIENCE}
 _HEAVY_SPARES = 2
 # What most scripts for these zygotes do in some form. It prints nothing and leaves no state.
 _DATA_REHEARSAL = """
@@ -48,15 +44,41 @@ import pandas as pd
 frame = pd.DataFrame({"key": ["a", "b"], "count": [1, 2], "share": [0.5, 1.5]})
 len(frame[frame.share > 0].groupby("key")["count"].sum().sort_values().to_dict())
 """
+_MAX_FAILURES = 3  # In a row, before waiting runs are turned away.
+_RETRY_SECONDS = 0.05
+_CHECK_SECONDS = 0.25
+_RECOVERY_SECONDS = 1
 
 
 class CannotConfineError(Exception):
     """This machine lacks something that confinement needs."""
 
 
+@dataclass(eq=False)
+class _Supply:
+    """The spares of one kind, and the zygote that now forks them."""
+
+    preload: Preload
+    size: int
+    zygote: Zygote | None = None
+    spares: set[int] = field(default_factory=set)  # Ordered or at the desk, and not yet used.
+    failures: int = 0
+
+
 class Pool:
-    def __init__(self, settings: ExecutorSettings, directory: str, first: Zygote, *, confined: bool) -> None:
-        """Adopt `first` as the lean zygote, and prove that it can confine a worker."""
+    """Nothing in it waits, apart from `prove_confinement` and `close`. Spares go to `announce` as they are born."""
+
+    def __init__(
+        self,
+        settings: ExecutorSettings,
+        directory: str,
+        first: Zygote,
+        loop: Loop,
+        announce: Callable[[Notice, list[int]], object],
+        *,
+        confined: bool,
+    ) -> None:
+        """Adopt `first` as the lean zygote. Raises CannotConfineError."""
         abi = _landlock_abi(settings.single_tenant) if confined else 0
         self.plan = Plan(
             directory=directory,
@@ -69,10 +91,14 @@ class Pool:
             allowed_imports=settings.allowed_imports if confined else None,
             blocked_calls=settings.blocked_calls if confined else [],
         )
-        self._lean_spares = settings.warm_workers
-        self._lock = threading.Lock()
-        self._zygotes: dict[Preload, Zygote] = {(): self._begin(first, ())}
-        self._prove_confinement()
+        self.workers: dict[int, Worker] = {}
+        self._loop = loop
+        self._announce = announce
+        self._numbers = count(1)
+        self._supplies = {name: _Supply(name, _HEAVY_SPARES if name else settings.warm_workers) for name in _MODULES}
+        self._zygotes: dict[Zygote, _Supply] = {}  # Also those that were replaced, while their workers last.
+        self._is_checking = self._is_recovering = False
+        self._adopt(first, self._supplies[""])
 
     @cached_property
     def node(self) -> str:
@@ -82,71 +108,200 @@ class Pool:
 
     @property
     def warm_workers(self) -> int:
-        return sum(zygote.spare_count for zygote in list(self._zygotes.values()))
+        """How many spares it aims to have."""
+        return sum(supply.size for supply in self._supplies.values() if supply.zygote)
 
-    def take(self, preload: Preload = (), special: Special | None = None) -> Worker:
-        for last_try in (False, True):
-            zygote = self._zygote(preload)
-            try:
-                return zygote.fork_special(special) if special else zygote.take_spare()
-            except ZygoteLostError:
-                self._forget(preload, zygote)
-                if last_try:
-                    raise
-        raise AssertionError
+    @property
+    def can_fork(self) -> bool:
+        """False while the latest attempts at a plain worker have all failed."""
+        return self._supplies[""].failures < _MAX_FAILURES
+
+    def prove_confinement(self) -> None:
+        """Run an empty script in a worker. Raises CannotConfineError."""
+        born: list[tuple[Worker | str, list[int]]] = []
+        self.fork("", None, lambda *arguments: born.append(arguments))
+        self._loop.run_until(lambda: born)
+        worker, descriptors = born[0]
+        if isinstance(worker, str):
+            raise CannotConfineError(worker)
+        self.refill("")
+        link, _, stderr = descriptors
+        poller = select.poll()
+        poller.register(link, select.POLLIN)
+        try:
+            os.write(link, frame(Kind.JOB, msgpack.encode(Job())))
+            poller.poll()
+            answer = os.read(link, 1)
+        except OSError:
+            answer = b""
+        complaint = "" if answer else os.read(stderr, 1 << 16).decode(errors="replace").strip() or "?"
+        for descriptor in descriptors:
+            os.close(descriptor)
+        self.retire(worker)
+        if complaint:
+            raise CannotConfineError(f"a worker couldn't confine itself ({complaint.splitlines()[-1]})")
+
+    def refill(self, preload: Preload) -> None:
+        """Order the spares that are missing."""
+        supply = self._supplies[preload]
+        for _ in range(supply.size - len(supply.spares)):
+            supply.spares.add(number := next(self._numbers))
+            self._order(supply, number, None, None)
+
+    def fork(
+        self, preload: Preload, special: Special | None, then: Callable[[Worker | str, list[int]], object]
+    ) -> None:
+        """Order a worker for one run. `then` gets it with its descriptors, or else the reason why there is none."""
+        self._order(self._supplies[preload], next(self._numbers), special, then)
+
+    def take(self, worker: Worker) -> Preload | None:
+        """Note that a worker is in use. If it was a spare, this gives the supply to refill."""
+        supply = self._zygotes.get(worker.zygote)
+        if supply is None or worker.id not in supply.spares:
+            return None
+        supply.spares.remove(worker.id)
+        return supply.preload
+
+    def retire(self, worker: Worker) -> None:
+        """End a worker, if that hasn't been done."""
+        if self.workers.pop(worker.id, None):
+            self.take(worker)
+            worker.retire()
+            self._close_if_spent(worker.zygote)
 
     def rights_for_node(self) -> Special:
+        """What a worker needs to run JavaScript."""
         return Special(node=self.node, seccomp_filter=_seccomp_filter(self.plan.landlock_abi, may_exec=True))
 
     def close(self) -> None:
-        for preload, zygote in list(self._zygotes.items()):
-            self._forget(preload, zygote)
+        """End every zygote and worker, and wait for that."""
+        for zygote in self._zygotes:
+            zygote.channel.hang_up()
+        for zygote in self._zygotes:
+            zygote.close()
 
-    def _zygote(self, preload: Preload) -> Zygote:
-        with self._lock:
-            if preload not in self._zygotes:
-                self._zygotes[preload] = self._begin(Zygote(), preload)
-            return self._zygotes[preload]
+    def _order(
+        self,
+        supply: _Supply,
+        number: int,
+        special: Special | None,
+        then: Callable[[Worker | str, list[int]], object] | None,
+    ) -> None:
+        try:
+            zygote = supply.zygote or self._adopt(Zygote(), supply)
+        except OSError as error:
+            self._miss(supply, number, then, f"can't start a zygote: {error.strerror}")
+            return
+        zygote.fork(number, special, then)
+        if not self._is_checking:
+            self._is_checking = True
+            self._loop.call_later(_CHECK_SECONDS, self._replace_the_stuck)
 
-    def _begin(self, zygote: Zygote, preload: Preload) -> Zygote:
+    def _adopt(self, zygote: Zygote, supply: _Supply) -> Zygote:
         directory = os.path.join(self.plan.directory, os.urandom(4).hex())
-        plan = structs.replace(self.plan, directory=directory, preload=preload)
-        if preload:
+        plan = structs.replace(self.plan, directory=directory, preload=_MODULES[supply.preload])
+        if supply.preload:
             plan.rehearsal = _DATA_REHEARSAL
-        zygote.begin(plan, _HEAVY_SPARES if preload else self._lean_spares)
+        zygote.begin(plan)
+        supply.zygote, self._zygotes[zygote] = zygote, supply
+        self._loop.listen(zygote.channel, partial(self._take_report, zygote), partial(self._mourn, zygote))
         return zygote
 
-    def _forget(self, preload: Preload, zygote: Zygote) -> None:
-        with self._lock:
-            if self._zygotes.get(preload) is not zygote:
-                return
-            del self._zygotes[preload]
-        zygote.close()
-        remove_tree(zygote.directory)
+    def _take_report(self, zygote: Zygote, report: Report, descriptors: list[int]) -> None:
+        supply, zygote.silent_since = self._zygotes[zygote], time.monotonic()
+        match report:
+            case Born():
+                self._welcome(zygote, supply, report, descriptors)
+            case Stillborn(number, reason, remains):
+                if remains:
+                    zygote.channel.send(remains)
+                if number in zygote.unborn:
+                    self._miss(supply, number, zygote.unborn.pop(number), f"can't make a worker: {reason}")
+            case Exit(pid, code) if asker := zygote.exit_askers.pop(pid, None):
+                asker(code)
 
-    def _prove_confinement(self) -> None:
+    def _welcome(self, zygote: Zygote, supply: _Supply, born: Born, descriptors: list[int]) -> None:
         try:
-            worker = self.take()
-        except ZygoteLostError:
-            raise CannotConfineError("the zygote process didn't start") from None
-        worker.listening = True
-        worker.send(frame(Kind.JOB, msgpack.encode(Job())))
-        complaint = "" if worker.receive() else os.read(worker.stderr, 1 << 16).decode(errors="replace") or "?"
-        worker.close()
-        if complaint:
-            self.close()
-            raise CannotConfineError(f"a worker couldn't confine itself ({complaint.strip().splitlines()[-1]})")
+            link = os.dup(descriptors[0]) if len(descriptors) == 3 else None
+        except OSError:
+            link = None
+        if link is None or born.number not in zygote.unborn:
+            # It ends by itself once its link is closed.
+            for descriptor in descriptors if link is None else (*descriptors, link):
+                os.close(descriptor)
+            remains = Retire(born.pid, (born.work, born.home))
+            self._take_report(zygote, Stillborn(born.number, "too many open files", remains), [])
+            return
+        worker = Worker(born.number, born.pid, born.work, born.home, born.max_data_bytes, zygote, link)
+        self.workers[worker.id] = worker
+        zygote.workers.add(worker)
+        zygote.is_fertile, supply.failures = True, 0
+        if then := zygote.unborn.pop(born.number):
+            then(worker, descriptors)
+        else:
+            self._announce(handover(worker, supply.preload), descriptors)
+
+    def _miss(
+        self, supply: _Supply, number: int, then: Callable[[Worker | str, list[int]], object] | None, reason: str
+    ) -> None:
+        """A worker was ordered and won't come. That touches no other."""
+        supply.spares.discard(number)
+        supply.failures += 1
+        if then:
+            then(reason, [])
+        elif supply.failures < _MAX_FAILURES:
+            self._loop.call_later(_RETRY_SECONDS, partial(self.refill, supply.preload))
+        else:
+            self._announce(Barren(supply.preload, reason), [])
+        if not (supply.preload or self.can_fork or self._is_recovering):
+            self._is_recovering = True
+            self._loop.call_later(_RECOVERY_SECONDS, self._recover)
+
+    def _recover(self) -> None:
+        """An executor that is reported unhealthy gets no runs, so it has to try again by itself."""
+        self._is_recovering = False
+        self.refill("")
+
+    def _mourn(self, zygote: Zygote) -> None:
+        """The zygote has died, and its workers with it."""
+        zygote.is_lost = True
+        while zygote.exit_askers:
+            zygote.exit_askers.popitem()[1](None)
+        self._replace(
+            zygote, "the zygote process has ended" if zygote.is_fertile else "the zygote process didn't start"
+        )
+
+    def _replace_the_stuck(self) -> None:
+        for zygote in [zygote for zygote in self._zygotes if zygote.is_stuck()]:
+            zygote.nudge()  # It still has to reap the workers of runs that are under way.
+            self._replace(zygote, "the zygote process is stuck")
+        self._is_checking = any(zygote.unborn for zygote in self._zygotes)
+        if self._is_checking:
+            self._loop.call_later(_CHECK_SECONDS, self._replace_the_stuck)
+
+    def _replace(self, zygote: Zygote, reason: str) -> None:
+        supply, unborn, zygote.unborn = self._zygotes[zygote], zygote.unborn, {}
+        if supply.zygote is zygote:
+            supply.zygote = None
+            supply.spares.clear()
+            for number, then in unborn.items():
+                if then or not zygote.is_fertile:
+                    self._miss(supply, number, then, reason)
+            if zygote.is_fertile:
+                self.refill(supply.preload)
+        self._close_if_spent(zygote)
+
+    def _close_if_spent(self, zygote: Zygote) -> None:
+        supply = self._zygotes.get(zygote)
+        if supply and supply.zygote is not zygote and (zygote.is_lost or not zygote.workers):
+            del self._zygotes[zygote]
+            self._loop.close(zygote.channel)
+            self._loop.in_thread(zygote.close)
 
 
-def preload_for(code: str) -> Preload:
-    """What to have loaded before this code runs. A wrong guess costs only time."""
-    imported = set(filter(_installed, _HEAVY_IMPORT.findall(code))) if "import" in code else set()
-    return next((preload for triggers, preload in _ZYGOTES if imported & triggers), ())
-
-
-@cache
-def _installed(package: str) -> bool:
-    return find_spec(package) is not None
+def handover(worker: Worker, preload: Preload, run: int = 0) -> Handover:
+    """What a desk is told of a worker."""
+    return Handover(worker.id, worker.pid, worker.work, worker.max_data_bytes, preload, run)
 
 
 def _landlock_abi(single_tenant: bool) -> int:

@@ -1,11 +1,9 @@
-"""What the sidecar tells a zygote."""
-
-import signal
+"""What a supervisor and a zygote tell each other."""
 
 import msgspec
 
-# Tells a worker that its time is up. Scripts use SIGINT and SIGALRM themselves.
-INTERRUPT = signal.SIGXCPU
+from executor_sidecar.frames import Pid
+
 # Stands for the worker's pid in a compiled seccomp filter. No real pid is this large.
 PID_PLACEHOLDER = 0x7C0DE0DE
 
@@ -26,38 +24,60 @@ class Plan(msgspec.Struct):
     rehearsal: str = "len(str(1))"
 
 
-class Spare(msgspec.Struct, tag=True):
-    """Fork a worker and leave it on the socket of spares."""
-
-
-class Special(msgspec.Struct, tag=True):
-    """Fork a worker with extra rights and answer with it."""
+class Special(msgspec.Struct):
+    """Rights that spare workers lack."""
 
     libraries: list[str] = []
     node: str = ""
     seccomp_filter: bytes = b""
 
 
-class AskExit(msgspec.Struct, tag=True):
-    """Answer with a worker's exit code, negative for a signal, or None while it lives."""
+class Fork(msgspec.Struct, tag=True):
+    """Fork a worker, which answers with Born or Stillborn under this number."""
 
-    pid: int
+    number: int
+    special: Special | None = None
+
+
+class AskExit(msgspec.Struct, tag=True):
+    """Answer with Exit."""
+
+    pid: Pid
 
 
 class Retire(msgspec.Struct, tag=True):
     """Reap a killed worker and remove its directories. Until then, its pid can't be reused."""
 
-    pid: int
+    pid: Pid
     directories: tuple[str, ...]
 
 
-Order = Spare | Special | AskExit | Retire
+Order = Fork | AskExit | Retire
 
 
-class Born(msgspec.Struct):
-    """A new worker's first words. The sidecar's ends of its link, stdout and stderr travel with this."""
+class Born(msgspec.Struct, tag=True):
+    """A new worker's first words. The far ends of its link, stdout and stderr travel with this."""
 
-    pid: int
+    number: int
+    pid: Pid
     work: str
     home: str
     max_data_bytes: int
+
+
+class Stillborn(msgspec.Struct, tag=True):
+    """A worker couldn't be made. `remains` is what there is to retire."""
+
+    number: int
+    reason: str
+    remains: Retire | None = None
+
+
+class Exit(msgspec.Struct, tag=True):
+    """A worker's exit code, negative for a signal, or None while it lives."""
+
+    pid: Pid
+    code: int | None
+
+
+Report = Born | Stillborn | Exit

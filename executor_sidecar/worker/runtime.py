@@ -17,12 +17,12 @@ from typing import NoReturn
 
 from msgspec import msgpack
 
-from executor_sidecar.frames import Failure, Job, Kind, Outcome
+from executor_sidecar.frames import INTERRUPT, Failure, Job, Kind, Outcome
 from executor_sidecar.wire import codec
 from executor_sidecar.worker import drawing, failures, figures, javascript, loop_clock, repeatable, streams
 from executor_sidecar.worker.bridge import Bridge
 from executor_sidecar.worker.link import Link, Message
-from executor_sidecar.worker.plan import INTERRUPT, Plan, Special
+from executor_sidecar.worker.plan import Plan, Special
 from executor_sidecar.worker.script import Script
 from executor_sidecar.worker.value import ValueReader
 

@@ -15,7 +15,7 @@ from msgspec import msgpack
 from executor_sidecar.directories import remove_tree
 from executor_sidecar.worker import environment, kernel, runtime
 from executor_sidecar.worker.confinement import LINK_DESCRIPTOR, Confinement
-from executor_sidecar.worker.plan import AskExit, Born, Order, Plan, Retire, Spare, Special
+from executor_sidecar.worker.plan import AskExit, Born, Exit, Fork, Order, Plan, Retire, Special, Stillborn
 
 _MAX_ORDER_BYTES = 1 << 17
 _REAP_INTERVAL = 0.05
@@ -24,8 +24,8 @@ _REHEARSALS = 10  # Enough for the interpreter to specialise that code here, and
 
 
 def main() -> None:
-    orders, spares = (_renumbered(int(descriptor)) for descriptor in sys.argv[1:])
-    environment.load_runtime()  # While the sidecar is still starting.
+    orders = _renumbered(int(sys.argv[1]))
+    environment.load_runtime()  # While the supervisor is still starting.
     if not (message := orders.recv(_MAX_ORDER_BYTES)):
         return
     plan = msgpack.decode(message, type=Plan)
@@ -36,7 +36,7 @@ def main() -> None:
     gc.freeze()
     try:
         with suppress(ConnectionError):
-            zygote.serve(orders, spares)
+            zygote.serve(orders)
     finally:
         zygote.end_workers()
     os._exit(0)
@@ -62,8 +62,8 @@ class Zygote:
         self._workers: set[int] = set()
         self._dying: dict[int, tuple[str, ...]] = {}  # With the directories to remove afterwards.
 
-    def serve(self, orders: socket.socket, spares: socket.socket) -> None:
-        """Follow orders until the sidecar is gone."""
+    def serve(self, orders: socket.socket) -> None:
+        """Follow orders until the supervisor is gone."""
         decode = msgpack.Decoder(Order).decode
         while True:
             self._reap()
@@ -72,12 +72,10 @@ class Zygote:
             if not (message := orders.recv(_MAX_ORDER_BYTES)):
                 return
             match decode(message):
-                case Spare():
-                    self._fork(_NO_EXTRAS, spares)
-                case Special() as extra:
-                    self._fork(extra, orders)
+                case Fork(number, special):
+                    self._fork(number, special or _NO_EXTRAS, orders)
                 case AskExit(pid):
-                    orders.send(msgpack.encode(_exit_code(pid)))
+                    orders.send(msgpack.encode(Exit(pid, _exit_code(pid))))
                 case Retire(pid, directories):
                     self._dying[pid] = directories
 
@@ -88,46 +86,54 @@ class Zygote:
             os.waitpid(pid, 0)
         remove_tree(self._plan.directory)
 
-    def _fork(self, extra: Special, recipient: socket.socket) -> None:
-        if (pid := self._split()) == 0:
-            self._become_worker(extra, recipient)
+    def _fork(self, number: int, extra: Special, recipient: socket.socket) -> None:
+        try:
+            pid = self._split()
+        except OSError as error:
+            recipient.send(msgpack.encode(Stillborn(number, str(error))))
+            return
+        if pid == 0:
+            self._become_worker(number, extra, recipient)
         self._workers.add(pid)
 
-    def _become_worker(self, extra: Special, recipient: socket.socket) -> NoReturn:
+    def _become_worker(self, number: int, extra: Special, recipient: socket.socket) -> NoReturn:
         try:
             os.setsid()
             kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGKILL)
             if os.getppid() != self._pid:
                 os._exit(1)
-            work, home = self._move_in(recipient)
+            work, home = self._move_in(number, recipient)
             self._confinement.apply([work, home], extra)
             environment.prepare_worker(work, home, extra.libraries)
             self._runtime.serve(extra)
-        except ConnectionError:  # The sidecar has closed, and wants no worker.
+        except ConnectionError:  # The supervisor has closed, and wants no worker.
             pass
         except BaseException:
             traceback.print_exc()
         finally:
             os._exit(1)
 
-    def _move_in(self, recipient: socket.socket) -> tuple[str, str]:
-        """Make this worker's directories and descriptors, and tell the sidecar of them."""
+    def _move_in(self, number: int, recipient: socket.socket) -> tuple[str, str]:
+        """Make this worker's directories and descriptors, and tell the supervisor of them."""
+        # Landlock can't hide a path from stat. So the name is random, and later workers don't inherit it.
+        work = f"{self._plan.directory}/{environment.real_urandom(12).hex()}"
+        home = work + ".home"
         try:
-            # Landlock can't hide a path from stat. So the name is random, and later workers don't inherit it.
-            work = f"{self._plan.directory}/{environment.real_urandom(12).hex()}"
-            home = work + ".home"
             os.mkdir(work, 0o700)
             os.mkdir(home, 0o700)
             os.chdir(work)
             link = [end.detach() for end in socket.socketpair()]
-            sidecars, own = zip(link, os.pipe(), os.pipe(), strict=True)
-            born = Born(os.getpid(), work, home, self._confinement.max_data_bytes)
-            socket.send_fds(recipient, [msgpack.encode(born)], sidecars)
-        except OSError:
-            recipient.send(b"failed")
-            raise
-        for descriptor, number in zip(own, (LINK_DESCRIPTOR, 1, 2), strict=True):
-            os.dup2(descriptor, number)
+            far, own = zip(link, os.pipe(), os.pipe(), strict=True)
+            for descriptor in far:
+                os.set_blocking(descriptor, False)
+            born = Born(number, os.getpid(), work, home, self._confinement.max_data_bytes)
+            socket.send_fds(recipient, [msgpack.encode(born)], far)
+        except OSError as error:
+            remains = Retire(os.getpid(), (work, home))
+            recipient.send(msgpack.encode(Stillborn(number, error.strerror or "", remains)))
+            os._exit(1)
+        for descriptor, place in zip(own, (LINK_DESCRIPTOR, 1, 2), strict=True):
+            os.dup2(descriptor, place)
         return work, home
 
     def _reap(self) -> None:
@@ -139,8 +145,15 @@ class Zygote:
     def _remove(self, directory: str) -> None:
         try:
             os.rmdir(directory)
+        except FileNotFoundError:
+            pass
         except OSError:  # A child removes files, so that other runs needn't wait for it.
-            if (cleaner := os.fork()) == 0:
+            try:
+                cleaner = os.fork()
+            except OSError:
+                remove_tree(directory)
+                return
+            if cleaner == 0:
                 try:
                     remove_tree(directory)
                 finally:

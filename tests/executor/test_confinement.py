@@ -175,7 +175,7 @@ def neighbours(sandbox):
     bystander = subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE)
     with sandbox.session() as other:
         worker, zygote = other.run("import os; os.getpid(), os.getppid()").value
-        yield [bystander.pid, sandbox._connection._embedded._process.pid, zygote, worker]
+        yield [bystander.pid, sandbox._connection._executor._process.pid, zygote, worker]
         assert other.run("os.getpid()").value == worker
     bystander.communicate(b"\n")
     assert bystander.returncode == 0

@@ -102,11 +102,8 @@ def test_a_client_made_before_a_fork_works_in_each_child():
     assert python(FORKING.format(before="")) == "4\n4\n1\n"
 
 
-def test_a_client_used_before_a_fork_gives_the_child_a_clear_error_and_still_serves_the_parent():
-    quiet = os.environ | {"GRPC_VERBOSITY": "ERROR"}  # gRPC remarks on the fork.
-    *children, parent = python(FORKING.format(before="client.run('1')"), env=quiet).splitlines()
-    assert ["forked after" in line for line in children] == [True, True]
-    assert parent == "1"
+def test_a_client_used_before_a_fork_works_in_each_child_and_in_the_parent():
+    assert python(FORKING.format(before="client.run('1')")) == "4\n4\n1\n"
 
 
 def test_modules_of_the_application_do_not_shadow_the_executors(tmp_path):
@@ -151,7 +148,7 @@ def test_the_client_imports_without_the_modules_that_windows_lacks():
         import codemode.client, codemode.runs.run, codemode.transport.channel, codemode.libraries.resolving
         print(sorted({name.split(".")[1] for name in sys.modules if name.startswith("executor_sidecar.")}))
     """
-    assert python(program) == "['launch', 'settings', 'wire']\n"
+    assert python(program) == "['settings', 'wire']\n"
 
 
 def test_closing_ends_the_runs_under_way(connect, registry):

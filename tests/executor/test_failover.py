@@ -54,7 +54,7 @@ def assert_completed_once(client, ledger):
 
 def test_a_run_goes_on_in_a_new_embedded_executor(connect, registry):
     client = connect()
-    assert_completed_once(client, ledger_that(registry, lambda: client._connection._embedded._process.kill()))
+    assert_completed_once(client, ledger_that(registry, lambda: client._connection._executor._process.kill()))
 
 
 def test_a_run_goes_on_when_its_executor_is_back(connect, registry, sidecar):

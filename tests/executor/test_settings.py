@@ -209,9 +209,9 @@ def test_workers_are_forked_ahead(connect):
     wait_until(lambda: len(descendants(zygote)) == 5)
 
 
-@pytest.mark.parametrize(("memory", "capacity"), [(0, (1, 1)), (3 << 30, (2, 4)), (1 << 40, (64, 256))])
+@pytest.mark.parametrize(("memory", "capacity"), [(0, (1, 1)), (3 << 30, (192, 96)), (1 << 40, (256, 256))])
 def test_the_default_capacity_follows_the_memory(memory, capacity):
-    assert default_capacity(memory, 1 << 30) == capacity
+    assert default_capacity(memory) == capacity
 
 
 def test_a_200_mb_file_passes_through_a_sidecar_that_stays_small(connect, tmp_path):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def sidecar_pid(client):
-    return client._connection._embedded._process.pid
+    return client._connection._executor._process.pid
 
 
 def descendants(pid):

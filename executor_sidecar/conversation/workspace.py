@@ -5,9 +5,10 @@ import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import BinaryIO
 
 from executor_sidecar.wire import PIECE_BYTES, check_file_name
-from executor_sidecar.wire import executor_pb2 as pb
+from executor_sidecar.wire.messages import Limits, Piece
 
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _MAX_LEVELS = 64
@@ -21,18 +22,22 @@ class FilesError(Exception):
 
 
 class Workspace:
+    """The files of one worker, and which of them the host already has."""
+
     def __init__(self, root: str) -> None:
         self._root = root
-        self._known: dict[str, Version] = {}  # Files that the host already has.
+        self._known: dict[str, Version] = {}
 
-    def write(self, name: str, chunks: Iterator[bytes]) -> None:
+    @contextmanager
+    def create(self, name: str) -> Iterator[BinaryIO]:
+        """Make a file anew, to be written within the block. Raises FilesError."""
         try:
             check_file_name(name)
             with self._parent_of(name, create=True) as (parent, leaf):
                 with suppress(FileNotFoundError):
                     os.unlink(leaf, dir_fd=parent)
                 with open(os.open(leaf, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent), "wb") as file:
-                    file.writelines(chunks)
+                    yield file
                     file.flush()
                     self._remember(name, file.fileno())
         except OSError as error:
@@ -40,11 +45,15 @@ class Workspace:
         except ValueError as error:
             raise FilesError(str(error)) from None
 
-    def changes(self, limits: pb.Limits) -> Iterator[pb.FilePiece]:
-        """The regular files that are new or changed. Past a limit, this raises before it yields any."""
+    def changes(self, limits: Limits) -> Iterator[Piece | None]:
+        """The regular files that are new or changed. Past a limit, this raises before it yields any.
+
+        It yields None for each entry that it looks at, so that the caller can pause.
+        """
         changed = {}
         present = set()
         for name, status in walk(self._root):
+            yield None
             present.add(name)
             if status.st_mode & stat.S_ISVTX:  # That bit marks the worker's copy of the script's own source.
                 continue
@@ -59,7 +68,7 @@ class Workspace:
             self._known = {name: _version(status) for name, status in walk(self._root)}
             raise
 
-    def _read_all(self, sizes: dict[str, int]) -> Iterator[pb.FilePiece]:
+    def _read_all(self, sizes: dict[str, int]) -> Iterator[Piece]:
         misnamed = None
         for name, size in sorted(sizes.items()):
             try:
@@ -71,7 +80,7 @@ class Workspace:
         if misnamed:
             raise misnamed
 
-    def _read(self, name: str, size: int) -> Iterator[pb.FilePiece]:
+    def _read(self, name: str, size: int) -> Iterator[Piece]:
         try:
             with self._parent_of(name, create=False) as (parent, leaf):
                 descriptor = os.open(leaf, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
@@ -81,7 +90,7 @@ class Workspace:
             if stat.S_ISREG(os.fstat(descriptor).st_mode):
                 for offset in range(0, size or 1, PIECE_BYTES):
                     data = os.pread(descriptor, min(PIECE_BYTES, size - offset), offset)
-                    yield pb.FilePiece(name=name, data=data, more=offset + PIECE_BYTES < size)
+                    yield Piece("file", data, offset + PIECE_BYTES < size, name=name)
                 self._remember(name, descriptor)
         finally:
             os.close(descriptor)
@@ -135,7 +144,7 @@ def _version(status: os.stat_result) -> Version:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def _check(sizes: dict[str, int], limits: pb.Limits) -> None:
+def _check(sizes: dict[str, int], limits: Limits) -> None:
     if len(sizes) > limits.max_file_count:
         raise FilesError(f"the run wrote {len(sizes):,} files; the limit is {limits.max_file_count:,} (max_file_count)")
     if (total := sum(sizes.values())) > limits.max_files_bytes:

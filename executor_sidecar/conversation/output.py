@@ -2,13 +2,15 @@
 
 import os
 
-from executor_sidecar.wire import executor_pb2 as pb
+from executor_sidecar.wire.messages import ExecutorMessage, Output
 
 _READ_BYTES = 1 << 16
 _RECENT_BYTES = 4096
 
 
 class OutputPipe:
+    """Reads a pipe that never blocks, and adds what it finds to a list of events."""
+
     def __init__(self, descriptor: int, limit: int, *, stderr: bool) -> None:
         self._descriptor = descriptor
         self._stderr = stderr
@@ -18,8 +20,8 @@ class OutputPipe:
         self._skipped = 0
         self.recent = b""  # The last words of a process that dies.
 
-    def read(self, message: pb.ExecutorMessage) -> bytes | None:
-        """Add what is in the pipe to the message. Returns None if nothing is, and b"" if it is closed."""
+    def read(self, events: list[ExecutorMessage]) -> bytes | None:
+        """Read once. Returns None if nothing is in the pipe, and b"" if it is closed."""
         try:
             data = os.read(self._descriptor, _READ_BYTES)
         except BlockingIOError:
@@ -27,18 +29,21 @@ class OutputPipe:
         self.recent = (self.recent + data[-_RECENT_BYTES:])[-_RECENT_BYTES:]
         if head := data[: self._room]:
             self._room -= len(head)
-            message.events.add(output=pb.Output(stderr=self._stderr, data=head))
+            events.append(Output(self._stderr, head))
         self._tail += data[len(head) :]
         if (excess := len(self._tail) - self._tail_size) > 0:
             self._skipped += excess
             del self._tail[:excess]
         return data
 
-    def drain(self, message: pb.ExecutorMessage) -> None:
-        """Read what a finished step left. The bound is for an unconfined worker's children."""
+    def drain(self, events: list[ExecutorMessage]) -> None:
+        """Read what the script has left. The bound is for an unconfined worker's children."""
         for _ in range(32):
-            if len(self.read(message) or b"") < _READ_BYTES:
+            if len(self.read(events) or b"") < _READ_BYTES:
                 return
 
-    def tail(self) -> pb.Output | None:
-        return pb.Output(stderr=self._stderr, data=bytes(self._tail), skipped=self._skipped) if self._tail else None
+    def finish(self, events: list[ExecutorMessage]) -> None:
+        """Drain the pipe, and add the tail that was held back."""
+        self.drain(events)
+        if self._tail:
+            events.append(Output(self._stderr, bytes(self._tail), self._skipped))

@@ -1,0 +1,60 @@
+"""Finding out why a worker has hung up."""
+
+import re
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from executor_sidecar.server.loop import Loop
+from executor_sidecar.server.zygotes import Worker
+
+_PATIENCE_SECONDS = 1
+_RETRY_SECONDS = 0.001
+
+
+class Exits:
+    """Asks zygotes for their workers' exit codes."""
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._oom_kills = _count_oom_kills()
+
+    def await_exit(self, worker: Worker, then: Callable[[int | None, bool], object]) -> None:
+        """`then` gets the code, or None if there is none in time, and whether the kernel killed it for memory."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        answered: list[int | None] = []
+
+        def conclude(code: int | None) -> None:
+            if not answered:
+                answered.append(code)
+                then(code, code == -signal.SIGKILL and self._one_more_oom_kill())
+
+        def take(code: int | None) -> None:
+            if code is None and time.monotonic() < deadline:
+                self._loop.call_later(_RETRY_SECONDS, ask)
+            else:
+                conclude(code)
+
+        def ask() -> None:
+            if worker.zygote.is_lost or worker not in worker.zygote.workers:
+                conclude(None)
+            else:
+                worker.zygote.ask_exit(worker.pid, take)
+
+        ask()
+        self._loop.call_later(_PATIENCE_SECONDS, worker.zygote.nudge)
+        self._loop.call_later(5 * _PATIENCE_SECONDS, lambda: conclude(None))
+
+    def _one_more_oom_kill(self) -> bool:
+        """The kernel doesn't say who sent a SIGKILL, but it counts those that it sent for memory."""
+        happened = _count_oom_kills() > self._oom_kills
+        self._oom_kills += happened
+        return happened
+
+
+def _count_oom_kills() -> int:
+    with suppress(OSError), open("/proc/vmstat") as counters:
+        if found := re.search(r"^oom_kill (\d+)", counters.read(), re.MULTILINE):
+            return int(found[1])
+    return 0

@@ -1,0 +1,118 @@
+"""What one worker uses, measured from outside, where resource limits miss it: read-only memory, buffers, all files."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from executor_sidecar.conversation.workspace import FilesError, walk
+from executor_sidecar.frames import Failure, Outcome
+
+if TYPE_CHECKING:
+    from executor_sidecar.server.capacity import Resource
+    from executor_sidecar.wire.messages import Limits
+
+_MAX_THREADS = 256
+_MARGIN = 1.05
+_MAX_HIDDEN_FILES = 2
+_STARTING_SECONDS = 0.02  # Of CPU time. Until then a run that wants a core may be about to wait.
+_STATUS_FIELDS = re.compile(rb"^(RssAnon|VmPTE|VmSwap|Threads):\s*(\d+)", re.MULTILINE)
+# The kernel doesn't tell what a buffer holds, so each counts as full. A worker can't enlarge one.
+_BUFFER_BYTES = {stat.S_IFSOCK: 256 << 10, stat.S_IFIFO: 16 * os.sysconf("SC_PAGESIZE")}
+
+
+class Process(Protocol):
+    """A worker. `max_data_bytes` is its run's limit on top of what its zygote had loaded."""
+
+    @property
+    def pid(self) -> int: ...
+    @property
+    def work(self) -> str: ...
+    @property
+    def home(self) -> str: ...
+    @property
+    def max_data_bytes(self) -> int: ...
+
+
+class Footprint:
+    """A worker that hasn't run can't have grown, so a look at one that waits costs a single system call."""
+
+    def __init__(self, worker: Process, limits: Limits, max_file_count: int) -> None:
+        self.used: dict[Resource, int] = {"memory": 0, "disk": 0, "threads": 0}
+        self.busy = False  # Whether it computes, or would if it had a core.
+        self._worker = worker
+        self._limits = limits
+        self._max_entries = 5 * max_file_count
+        self._buffers = 0
+        self._first_cpu: float | None = None
+        self._cpu = self._cpu_at_survey = self._survey_due = 0.0
+        self._runnable = False
+
+    def measure(self) -> Outcome | None:
+        """Bring the figures up to date, and return the ending of a run that is past a limit."""
+        try:
+            cpu = time.clock_gettime(~self._worker.pid << 3 | 2)  # As clock_getcpuclockid(3) numbers that clock.
+            ran, self._cpu, self._first_cpu = cpu - self._cpu, cpu, self._first_cpu or cpu
+            if surveyed := cpu != self._cpu_at_survey and (began := time.monotonic()) >= self._survey_due:
+                self._cpu_at_survey, spent = cpu, time.thread_time()
+                self._survey()
+                self._survey_due = began + 10 * (time.thread_time() - spent)  # A tenth of our time, at most.
+            outcome = self._check_process() if ran or surveyed else None
+        except FilesError as error:
+            return past_limit(str(error))
+        except OSError:  # The worker has just ended.
+            return None
+        self.busy = (self._runnable or ran > _STARTING_SECONDS) and cpu - self._first_cpu > _STARTING_SECONDS
+        return outcome
+
+    def _check_process(self) -> Outcome | None:
+        text = Path(f"/proc/{self._worker.pid}/status").read_bytes()
+        status = {name: int(number) for name, number in _STATUS_FIELDS.findall(text)}
+        self._runnable = b"\nState:\tR" in text
+        self.used["threads"] = status.pop(b"Threads", 0)
+        memory = (sum(status.values()) << 10) + self._buffers
+        self.used["memory"] = max(0, memory - (self._worker.max_data_bytes - self._limits.max_memory_bytes))
+        # The margin lets RLIMIT_DATA come first, with a MemoryError that the script can handle.
+        if memory > self._worker.max_data_bytes * _MARGIN:
+            return Outcome("OUT_OF_MEMORY", 137)
+        if self.used["threads"] > _MAX_THREADS:
+            return past_limit(f"a run may have {_MAX_THREADS} threads")
+        return None
+
+    def _survey(self) -> None:
+        """Go through its descriptors and its files. Raises FilesError past a limit."""
+        worker, limit = self._worker, self._limits.max_disk_bytes
+        held = {(status.st_dev, status.st_ino): status for status in _descriptors_of(worker.pid)}.values()
+        self._buffers = sum(_BUFFER_BYTES.get(stat.S_IFMT(status.st_mode), 0) for status in held)
+        unlinked = [status for status in held if stat.S_ISREG(status.st_mode) and not status.st_nlink]
+        named = (status for directory in (worker.work, worker.home) for _, status in walk(directory))
+        used = 0
+        for entries, status in enumerate(chain(named, unlinked), 1):
+            if (used := used + status.st_blocks * 512) > limit:
+                raise FilesError(f"a run may keep {limit:,} bytes on disk (max_disk_bytes)")
+            if entries > self._max_entries:
+                raise FilesError(f"a run may keep {self._max_entries:,} files on disk (5 times max_file_count)")
+        self.used["disk"] = used
+        # Only root can learn the size of a deleted file that a mapping alone keeps, so their number is limited.
+        maps = Path(f"/proc/{worker.pid}/maps").read_bytes()
+        mapped = re.findall(rb"(\d+) +%b.* \(deleted\)$" % re.escape(os.fsencode(worker.work)), maps, re.MULTILINE)
+        if len(set(map(int, mapped)) - {status.st_ino for status in unlinked}) > _MAX_HIDDEN_FILES:
+            raise FilesError(f"a run may keep {_MAX_HIDDEN_FILES} deleted files through mappings alone")
+
+
+def past_limit(message: str) -> Outcome:
+    return Outcome("ERROR", 137, Failure("LimitError", message))
+
+
+def _descriptors_of(pid: int) -> Iterator[os.stat_result]:
+    with suppress(OSError):
+        for descriptor in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(OSError):
+                yield os.stat(f"/proc/{pid}/fd/{descriptor}")
