@@ -30,9 +30,10 @@ if TYPE_CHECKING:
     from codemode.agents.solving import Attempt, Solution
     from codemode.client import Codemode
     from codemode.config import ClientConfig
+    from codemode.limits import Limits
     from codemode.registry.components import ComponentRegistry
     from codemode.registry.tools import tool
-    from codemode.result import ExecutionResult, ScriptError, Status, ToolCall
+    from codemode.result import ExecutionResult, RunEvent, ScriptError, Status, ToolCall, Usage
     from codemode.session import Session
 
 __version__ = VERSION
@@ -55,8 +56,10 @@ __all__ = [
     "ExecutorOverloadedError",
     "InputError",
     "LibraryError",
+    "Limits",
     "ModelError",
     "OutcomeUnknownError",
+    "RunEvent",
     "SandboxUnavailableError",
     "ScriptError",
     "Session",
@@ -64,6 +67,7 @@ __all__ = [
     "Solution",
     "Status",
     "ToolCall",
+    "Usage",
     "current_call",
     "current_context",
     "run_python",
@@ -80,11 +84,14 @@ _MODULES = {
     "Codemode": "client",
     "ComponentRegistry": "registry.components",
     "ExecutionResult": "result",
+    "Limits": "limits",
+    "RunEvent": "result",
     "ScriptError": "result",
     "Session": "session",
     "Solution": "agents.solving",
     "Status": "result",
     "ToolCall": "result",
+    "Usage": "result",
     "run_python": "agents.python",
     "tool": "registry.tools",
 }

@@ -13,10 +13,12 @@ from codemode._util.files import FileContent
 from codemode.calls.pipeline import Approver, Middleware
 from codemode.config import ClientConfig
 from codemode.errors import InputError
+from codemode.limits import Limits
 from codemode.registry.components import ComponentRegistry, shelf_of
 from codemode.result import ExecutionResult
 from codemode.runs.driver import OnOutput
-from codemode.runs.host import Host, Shared
+from codemode.runs.host import Host, OnRun, Shared
+from codemode.runs.options import Options, Tenant
 from codemode.runs.resuming import Claim, resume
 from codemode.runs.retry import retrying
 from codemode.runs.run import run_once
@@ -40,7 +42,8 @@ class Codemode:
     embedded executor; the `from_` constructors use the configured one where there is one.
 
     `middleware` wraps each tool call as `fn(call, proceed)`, the first outermost. `approver` is asked
-    `fn(call) -> bool` about calls that need approval; without one, the run pauses. Both may be async.
+    `fn(call) -> bool` about calls that need approval; without one, the run pauses. `on_run` gets a
+    RunEvent for each run, step and resume, however it ends. All three may be async.
     """
 
     def __init__(
@@ -49,6 +52,7 @@ class Codemode:
         *,
         approver: Approver | None = None,
         middleware: Sequence[Middleware] = (),
+        on_run: OnRun | None = None,
         _config: ClientConfig | None = None,
         _confined: bool = True,
     ) -> None:
@@ -56,10 +60,14 @@ class Codemode:
             raise InputError(f"registry must be a ComponentRegistry, not {type(registry).__name__}")
         if callable(middleware):
             raise InputError("middleware must be a list of functions")
+        if not (on_run is None or callable(on_run)):
+            raise InputError(f"on_run must be a function, not {type(on_run).__name__}")
         self.registry = ComponentRegistry() if registry is None else registry
         self.config = _config or ClientConfig()
         self._approver = approver
         self._middleware = tuple(middleware or ())
+        self._on_run = on_run
+        self._options = Options()
         embedded = not (_config and _config.executor_url and _confined)
         self._connection = Connection(self.config, embedded=embedded, confined=_confined)
         self._shared = Shared(self._connection)
@@ -74,9 +82,10 @@ class Codemode:
         *,
         approver: Approver | None = None,
         middleware: Sequence[Middleware] = (),
+        on_run: OnRun | None = None,
     ) -> Self:
         """Configured by the environment, ./.env and ./codemode.yaml; embedded where they give no URL."""
-        return cls.from_client_config(ClientConfig(), registry, approver=approver, middleware=middleware)
+        return cls.from_client_config(ClientConfig(), registry, approver=approver, middleware=middleware, on_run=on_run)
 
     @classmethod
     def from_config(
@@ -86,13 +95,15 @@ class Codemode:
         *,
         approver: Approver | None = None,
         middleware: Sequence[Middleware] = (),
+        on_run: OnRun | None = None,
     ) -> Self:
         """Like `from_env`, with this file and the .env beside it. An MCP client's JSON file gives only servers."""
         from codemode.sources.blocks import is_client_file
 
         foreign = is_client_file(Path(path), ClientConfig.sections())
         config = ClientConfig() if foreign else ClientConfig.from_file(path)
-        return cls(registry, approver=approver, middleware=middleware, _config=config)._with_servers(Path(path))
+        client = cls(registry, approver=approver, middleware=middleware, on_run=on_run, _config=config)
+        return client._with_servers(Path(path))
 
     @classmethod
     def from_client_config(
@@ -102,9 +113,32 @@ class Codemode:
         *,
         approver: Approver | None = None,
         middleware: Sequence[Middleware] = (),
+        on_run: OnRun | None = None,
     ) -> Self:
         """Like `from_env`, with settings that were made in code."""
-        return cls(registry, approver=approver, middleware=middleware, _config=config)._with_servers(config.config_file)
+        client = cls(registry, approver=approver, middleware=middleware, on_run=on_run, _config=config)
+        return client._with_servers(config.config_file)
+
+    def with_options(
+        self,
+        *,
+        tenant: Tenant | None = None,
+        context: Any = None,
+        files: Mapping[str, FileContent] | None = None,
+        limits: Limits | None = None,
+    ) -> Self:
+        """A view: a client that shares this one's executor, tools and store. Closing it leaves this one open.
+
+        Args:
+            tenant: Whose runs they are, or a function of a run's context that says so.
+            context: For each run that is given none.
+            files: For each run, and for a session's first step, beside those that it is given.
+            limits: Bounds for each run. They only ever lower this client's.
+        """
+        view = copy.copy(self)
+        view._parent = self
+        view._options = self._options.refined(tenant, context, files, limits)
+        return view
 
     def execute(self, code: str, execution_timeout: float | None = None, tool_filter: ToolFilter = None) -> str:
         """Run a script. Returns its value as JSON, else what it printed, or `ERROR: ` and what went wrong."""
@@ -293,27 +327,29 @@ class Codemode:
 def host_of(client: Codemode, tool_filter: ToolFilter = None, context: Any = None) -> Host:
     """What the client brings to one run. This is how the layers above reach the layers below."""
     view = client.registry.view.filtered(tool_filter)
-    return Host(client.config, client._shared, view, client._middleware, client._approver, context, client)
+    options = client._options
+    context = options.context if context is None else context
+    hooks = client._middleware, client._approver
+    return Host(client.config, client._shared, view, *hooks, context, client, options, client._on_run)
 
 
 def derive(
     client: Codemode, *, registry: ComponentRegistry | None = None, approver: Approver | None = None
 ) -> Codemode:
     """A client on the same executor, with other tools or another approver. Closing it leaves the parent open."""
-    derived = copy.copy(client)
-    derived._parent = client
+    derived = client.with_options()
     derived.registry = client.registry if registry is None else registry
     derived._approver = approver or client._approver
     return derived
 
 
 def client_like(model: Codemode | None, config: ClientConfig, *, confined: bool = True) -> Codemode:
-    """A client with an executor of its own, and another's tools, approver and middleware."""
-    if model is None:
-        return Codemode(_config=config, _confined=confined)
-    return Codemode(
-        model.registry, approver=model._approver, middleware=model._middleware, _config=config, _confined=confined
-    )
+    """A client with an executor of its own, and another's tools, hooks and options."""
+    client = Codemode(model.registry if model else None, _config=config, _confined=confined)
+    if model:
+        client._approver, client._middleware = model._approver, model._middleware
+        client._on_run, client._options = model._on_run, model._options
+    return client
 
 
 def describe(client: Codemode, tool_filter: ToolFilter = None, *, session: bool = False) -> str:

@@ -32,6 +32,7 @@ class ClientConfig(ExecutorSettings):
     retry_backoff_max_ms: NonNegativeInt = 2000
 
     max_concurrent_calls: PositiveInt = 64
+    max_overdue_calls: PositiveInt = 128
     max_text_length: PositiveInt = 16_000
     max_journal_bytes: PositiveInt = 128 * MIB
     continuation_secret: SecretStr | None = None

@@ -12,6 +12,8 @@ CallStatus = Literal["ok", "error", "denied", "pending", "unknown"]
 
 
 class Status(enum.StrEnum):
+    """How a run ended."""
+
     OK = "ok"
     ERROR = "error"
     REJECTED = "rejected"
@@ -47,8 +49,20 @@ class ToolCall:
     error: str | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What a run cost the executor. All is zero where the script never reached it, or it was lost."""
+
+    cpu_ms: float = 0.0
+    peak_memory_bytes: int = 0
+    queued_ms: float = 0.0
+    """The wait for a slot, which the run's time limit doesn't pay for."""
+
+
 @dataclass(repr=False)
 class ExecutionResult:
+    """All that came of one run, or of one step of a session."""
+
     status: Status
     value: Any = None
     has_value: bool = False
@@ -70,9 +84,11 @@ class ExecutionResult:
     session_lost: bool = False
     """The session's variables and files are gone, and it runs nothing more."""
     max_text_length: int = field(default=16_000, compare=False)
+    usage: Usage = field(default=Usage(), compare=False)
 
     @property
     def success(self) -> bool:
+        """Whether the script ran to its end."""
         return self.status is Status.OK
 
     @property
@@ -100,3 +116,16 @@ class ExecutionResult:
         from codemode.runs.text import for_notebook
 
         return for_notebook(self)
+
+
+@dataclass
+class RunEvent:
+    """What `on_run` is told. It has a result, or else the exception that the caller gets."""
+
+    code: str
+    """Empty for a continuation that couldn't be opened."""
+    tenant: str | None = None
+    context: Any = None
+    session_id: str | None = None
+    result: ExecutionResult | None = None
+    exception: BaseException | None = None

@@ -44,9 +44,10 @@ def connect(registry, config_file):
     """Makes clients with their own settings, and closes them after the test."""
     clients = []
 
-    def connect(*, registry=registry, approver=None, middleware=(), **settings):
+    def connect(*, registry=registry, approver=None, middleware=(), on_run=None, **settings):
         config = ClientConfig.from_file(config_file, **settings)
-        clients.append(Codemode.from_client_config(config, registry, approver=approver, middleware=middleware))
+        hooks = {"approver": approver, "middleware": middleware, "on_run": on_run}
+        clients.append(Codemode.from_client_config(config, registry, **hooks))
         return clients[-1]
 
     yield connect

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from codemode._util import threads
 
 _T = TypeVar("_T")
+_shielded: set[object] = set()  # An event loop holds its tasks only weakly.
 
 
 class Wait(NamedTuple):
@@ -50,6 +51,19 @@ def calling(function: Callable[..., Any], /, *args: Any, may_block: bool = True)
         return value
 
     return Wait(lambda: threads.settle(function(*args)), not_blocking)
+
+
+def shielded(steps: Steps[Any]) -> Wait:
+    """Steps that are taken to their end even if the task that waits for them is cancelled."""
+
+    async def not_blocking() -> Any:
+        import asyncio
+
+        _shielded.add(task := asyncio.ensure_future(run_async(steps)))
+        task.add_done_callback(_shielded.discard)
+        return await asyncio.shield(task)
+
+    return Wait(partial(run, steps), not_blocking)
 
 
 def is_async(function: Callable[..., Any]) -> bool:

@@ -14,7 +14,7 @@ from typing import Any, Protocol
 
 from codemode._util import steps, threads
 from codemode._util.steps import Steps, calling, off_loop
-from codemode.calls import showing
+from codemode.calls import overdue, showing
 from codemode.calls.call import (
     Approved,
     Arguments,
@@ -66,7 +66,9 @@ class Pipeline:
     middleware: Sequence[Middleware] = ()
     approver: Approver | None = None
     keeper: Keeper | None = None
+    tenant: str | None = None
     max_value_bytes: int = 0
+    under_way: overdue.UnderWay = field(default_factory=dict)
     _meta_tools: dict[str, ToolSpec] = field(default_factory=dict)
 
     def needs_thread(self, job: Job) -> bool:
@@ -82,14 +84,21 @@ class Pipeline:
 
     def do(self, job: Job) -> Steps[Report]:
         """The job's steps. They run in a context of their own."""
-        if job.stage is Stage.CHECKING:
-            return self._check(job.call)
-        return self._invoke(job.call) if job.stage is Stage.RUNNING else self._ask(job.call)
+        call = job.call
+        self.under_way[call] = call.entry.call.name
+        try:
+            if job.stage is Stage.CHECKING:
+                return (yield from self._check(call))
+            return (yield from self._invoke(call) if job.stage is Stage.RUNNING else self._ask(call))
+        finally:
+            del self.under_way[call]
 
     def _check(self, call: Call) -> Steps[Checked | Outcome]:
         name, arguments = call.entry.call.name, call.kwargs
         try:
             spec = call.spec = self._find(name)
+            if refusal := overdue.refusal(self.tenant, name, self.config.max_overdue_calls):
+                return failure(call, refusal)
             active_call.set(ToolCall(call.entry.call.id, name, arguments))
             arguments = spec.parameters.bind(call.args, call.kwargs)
             # The record keeps the first copy, so that nothing done to the tool's can change it.
@@ -171,8 +180,19 @@ class Pipeline:
         return (yield from self._collected((yield calling(self.middleware[index], seen, proceed))))
 
     def _call_tool(self, spec: ToolSpec, validated: Arguments) -> Steps[Any]:
-        value = yield calling(spec.parameters.call, validated, may_block=not spec.is_async)
+        if spec.is_async or not threads.running_loop():
+            value = yield calling(spec.parameters.call, validated, may_block=False)
+        else:
+            value = yield calling(self._call_on_thread, spec, validated)
         return value if type(value) in _PLAIN else (yield from self._collected(value))
+
+    def _call_on_thread(self, spec: ToolSpec, validated: Arguments) -> Any:
+        """Cancelling the job that waits for this thread doesn't end it, so it is counted by itself."""
+        self.under_way[thread := object()] = spec.name
+        try:
+            return spec.parameters.call(validated)
+        finally:
+            del self.under_way[thread]
 
     def _collected(self, value: Any) -> Steps[Any]:
         return (yield calling(_collect, value, self.max_value_bytes)) if inspect.isasyncgen(value) else value

@@ -18,7 +18,7 @@ from codemode._util.names import listed
 from codemode._util.steps import Steps, either
 from codemode.catalogue.advice import advice
 from codemode.catalogue.prompt import CODE_DESCRIPTION
-from codemode.client import Codemode, describe
+from codemode.client import Codemode, describe, host_of
 from codemode.errors import ExecutorOverloadedError, InputError
 from codemode.result import ExecutionResult
 from codemode.session import Session
@@ -143,7 +143,11 @@ class Runner:
     @contextmanager
     def _session(self, context: Any, thread: object) -> Iterator[tuple[Session, bool]]:
         """Where the framework names no conversation, the context does: one user never gets another's variables."""
-        key = ("context", context) if thread is None else ("thread", str(thread))
+        try:
+            tenant = host_of(self.client, None, context).tenant
+        except InputError:  # The step raises this too, and is reported to on_run.
+            tenant = None
+        key = (tenant, "context", context) if thread is None else (tenant, "thread", str(thread))
         with self._lock:
             found = next((known for known in self._conversations if known.key == key), None) or _Conversation(key)
             self._conversations = [known for known in self._conversations if known is not found] + [found]

@@ -17,6 +17,7 @@ from pydantic import SecretStr
 
 from codemode.config import ClientConfig
 from codemode.errors import ContinuationError
+from codemode.limits import UNLIMITED, Limits
 from codemode.record.journal import Entry, Journal
 from codemode.record.request import Request
 from codemode.registry.view import View
@@ -45,7 +46,7 @@ class _Call(Struct, forbid_unknown_fields=True, omit_defaults=True):
     shown_whole: bool = False
 
 
-class _Body(Struct, forbid_unknown_fields=True):
+class _Body(Struct, forbid_unknown_fields=True, omit_defaults=True):
     id: str
     code: str
     timeout: float | None
@@ -62,6 +63,8 @@ class _Body(Struct, forbid_unknown_fields=True):
     shown: dict[str, int]
     journal_bytes: int
     elapsed: float
+    tenant: str | None = None
+    limits: Limits | None = None
 
 
 @dataclass
@@ -94,6 +97,8 @@ def seal(request: Request, view: View, journal: Journal, config: ClientConfig) -
         shown=journal.shown,
         journal_bytes=journal.size,
         elapsed=journal.elapsed,
+        tenant=request.tenant,
+        limits=None if request.limits == UNLIMITED else request.limits,
     )
     header = _MAGIC + bytes([_VERSION, config.continuation_secret is not None])
     encoded = msgpack.encode(body)
@@ -118,6 +123,8 @@ def unseal(continuation: bytes, config: ClientConfig) -> Paused:
         libraries=body.libraries,
         correlation_id=body.correlation_id,
         seed=body.seed,
+        tenant=body.tenant,
+        limits=body.limits or UNLIMITED,
     )
     # A lower bound here than where it was written mustn't throw the answers away.
     max_bytes = max(config.max_journal_bytes, 2 * body.journal_bytes)

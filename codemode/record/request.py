@@ -12,6 +12,7 @@ from codemode._util.names import listed
 from codemode._util.text import is_unicode
 from codemode.config import ClientConfig
 from codemode.errors import InputError
+from codemode.limits import UNLIMITED, Limits
 from executor_sidecar.wire import codec
 from executor_sidecar.wire.messages import Language
 
@@ -31,6 +32,8 @@ class Request:
     libraries: list[str] = field(default_factory=list)
     correlation_id: str = ""
     seed: bytes = field(default_factory=lambda: os.urandom(32))
+    tenant: str | None = None
+    limits: Limits = UNLIMITED
 
 
 def build_request(

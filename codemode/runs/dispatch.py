@@ -3,6 +3,7 @@
 Every call is untrusted, and the limits here hold whatever the worker does.
 """
 
+import math
 from collections import deque
 from collections.abc import Callable
 
@@ -32,6 +33,7 @@ class Dispatcher:
         self.replay = Replay(journal, clock, command)
         self._occurrences: dict[bytes, int] = {}
         self._calls_left = plan.limits.max_tool_calls
+        self._room = min(plan.config.max_concurrent_calls, plan.request.limits.max_concurrent_calls or math.inf)
         self._awaited: dict[int, Call | Entry] = {}  # By the id on the wire. An Entry is answered from the record.
         self._unknown: list[ToolCall] = []  # The script was told that these may have taken effect.
         self.held: list[Call] = []
@@ -125,8 +127,7 @@ class Dispatcher:
                 self._asking = call
                 self._hold_clock(True)
                 self._start(call, Stage.ASKING)
-        room = self._plan.config.max_concurrent_calls
-        while self._queue and len(self.active) < room and not self.backlogged and self._clock.left >= 0:
+        while self._queue and len(self.active) < self._room and not self.backlogged and self._clock.left >= 0:
             call = self._queue.popleft()
             self.waiting_bytes -= len(call.payload)
             if call.entry.abandoned:

@@ -1,7 +1,7 @@
 """What a client brings to each of its runs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakSet
 
@@ -9,7 +9,11 @@ from codemode._util.threads import Home
 from codemode.calls.pipeline import Approver, Middleware
 from codemode.config import ClientConfig
 from codemode.registry.view import View
+from codemode.result import RunEvent
+from codemode.runs.options import Options
 from codemode.transport.connection import Connection
+
+OnRun = Callable[[RunEvent], Any]
 
 
 class Shared:
@@ -40,3 +44,12 @@ class Host:
     approver: Approver | None
     context: Any
     client: object  # Keeps the client from being collected, which would close its executor.
+    options: Options
+    on_run: OnRun | None
+    _tenant: str | None = field(default=None, init=False)
+
+    @property
+    def tenant(self) -> str | None:
+        """Whose run it is. Raises InputError if the view's function can't tell."""
+        self._tenant = self._tenant or self.options.tenant_of(self.context)
+        return self._tenant

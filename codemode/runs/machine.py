@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from codemode.calls.call import Approved, Checked, Outcome
 from codemode.errors import CodemodeError, ExecutorConnectionError, ExecutorOverloadedError, InputError
 from codemode.record.journal import Journal
-from codemode.result import ExecutionResult, ScriptError, Status
+from codemode.result import ExecutionResult, ScriptError, Status, Usage
 from codemode.runs.clock import Clock
 from codemode.runs.dispatch import MAX_WAITING_BYTES, Dispatcher
 from codemode.runs.harvest import Harvest
@@ -177,6 +177,7 @@ class Machine:
             replay_time=self.journal.elapsed,
             env=request.env,
             correlation_id=request.correlation_id,
+            tenant=request.tenant or "",
             seed=request.seed,
             session=plan.in_session,
             depth=plan.depth,
@@ -247,7 +248,8 @@ class Machine:
             self._end(End(refusal(finished.error.message), link_is_sound=self.plan.has_state))
             return
         self.calls.close()
-        result = self._conclude(finished)
+        result, used = self._conclude(finished), finished.usage
+        result.usage = Usage(used.cpu_ms, used.peak_memory_bytes, used.queued_ms)
         if not (self.plan.in_session and self.has_worker):
             self._end(End(result, link_is_sound=not self.plan.in_session))
         elif finished.session_alive:

@@ -7,9 +7,10 @@ from typing import Any
 from codemode._util.steps import Steps, calling, off_loop
 from codemode.errors import ContinuationError
 from codemode.record.continuation import Paused, unseal
-from codemode.result import ExecutionResult
+from codemode.result import ExecutionResult, RunEvent
 from codemode.runs.driver import OnOutput
 from codemode.runs.host import Host
+from codemode.runs.reporting import reported
 from codemode.runs.retry import retrying
 from codemode.runs.run import Run
 
@@ -25,7 +26,28 @@ def resume(
     on_output: OnOutput | None,
 ) -> Steps[ExecutionResult]:
     """Replay a paused run and go on. The continuation stays taken if anything new was done."""
-    paused: Paused = yield off_loop(unseal, continuation, host.config)
+    event = RunEvent(code="")
+
+    def resuming() -> Steps[ExecutionResult]:
+        paused: Paused = yield off_loop(unseal, continuation, host.config)
+        request = paused.request
+        if host.tenant and request.tenant and host.tenant != request.tenant:
+            raise ContinuationError("this continuation belongs to another tenant")
+        request.tenant, request.limits = request.tenant or host.tenant, request.limits.within(host.options.limits)
+        event.code, event.tenant = request.code, request.tenant
+        return (yield from _go_on(host, paused, approve, deny, claim, on_output))
+
+    return reported(host, event, resuming())
+
+
+def _go_on(
+    host: Host,
+    paused: Paused,
+    approve: Iterable[str],
+    deny: Iterable[str],
+    claim: Claim | None,
+    on_output: OnOutput | None,
+) -> Steps[ExecutionResult]:
     if paused.tools is not None:
         host = replace(host, view=host.view.scoped(paused.tools))
     calls = [entry.call for entry in paused.journal.entries.values()]

@@ -11,6 +11,7 @@ from codemode._util import steps, threads
 from codemode._util.logs import Log
 from codemode._util.steps import Steps, off_loop
 from codemode._util.text import is_unicode
+from codemode.calls import overdue
 from codemode.calls.call import Job, Report, Stage
 from codemode.calls.pipeline import Keeper, Pipeline
 from codemode.context import run_context
@@ -19,30 +20,41 @@ from codemode.precheck.check import Precheck
 from codemode.record import continuation
 from codemode.record.journal import Journal
 from codemode.record.request import Request, build_request
-from codemode.result import ExecutionResult, ScriptError, Status
+from codemode.result import ExecutionResult, RunEvent, ScriptError, Status
 from codemode.runs import telemetry
 from codemode.runs.driver import Driver, OnOutput
 from codemode.runs.host import Host
 from codemode.runs.machine import Machine
+from codemode.runs.options import bounds
 from codemode.runs.plan import End, Plan, Retrying, Settled
+from codemode.runs.reporting import reported
 from codemode.runs.retry import retrying
 from codemode.transport.link import Link
-from executor_sidecar.wire.messages import Limits, Wheel
+from executor_sidecar.wire.messages import Wheel
 
 _SHORT_CODE = 4000  # An event loop may parse this much itself.
 
 
-def requesting(host: Host, code: str, **options: Any) -> Steps[Request]:
-    """Check a caller's arguments, which are those of `build_request`."""
+def requesting(host: Host, code: str, *, first: bool = True, **options: Any) -> Steps[Request]:
+    """Check a caller's arguments, which are those of `build_request`. A worker's `first` run gets the view's files."""
+    tenant = host.tenant
+    if first and host.options.files:
+        options["files"] = host.options.with_files(options.get("files"))
     build = partial(build_request, host.config, code, **options)
     light = isinstance(code, str) and len(code) < _SHORT_CODE and not (options.get("inputs") or options.get("files"))
-    return build() if light else (yield off_loop(build))
+    request: Request = build() if light else (yield off_loop(build))
+    request.tenant, request.limits = tenant, host.options.limits
+    return request
 
 
 def run_once(host: Host, code: str, on_output: OnOutput | None = None, **options: Any) -> Steps[ExecutionResult]:
     """Run a script in a new worker."""
-    request = yield from requesting(host, code, **options)
-    return (yield from Run(host, request, Journal(host.config.max_journal_bytes), on_output).execute())
+
+    def running() -> Steps[ExecutionResult]:
+        request = yield from requesting(host, code, **options)
+        return (yield from Run(host, request, Journal(host.config.max_journal_bytes), on_output).execute())
+
+    return reported(host, RunEvent(code), running())
 
 
 @dataclass
@@ -65,7 +77,7 @@ class Run:
     def execute(self) -> Steps[ExecutionResult]:
         """Raises a CodemodeError only if no tool has been called."""
         began = time.perf_counter()
-        with telemetry.traced_run(self.host.shared.connection, self.request.correlation_id) as finished:
+        with telemetry.traced_run(self.host.shared.connection, self.request) as finished:
             result = (yield from self._refusal()) or (yield from self._drive((yield from self._plan())))
             result.tool_calls = [entry.call for entry in self.journal.entries.values()]
             result.resumable = self.journal.resumable
@@ -97,18 +109,11 @@ class Run:
 
     def _plan(self) -> Steps[Plan]:
         host, config = self.host, self.host.config
-        limits = Limits(
-            config.max_output_bytes,
-            config.max_value_bytes,
-            config.max_files_bytes,
-            config.max_file_count,
-            config.max_tool_calls,
-        )
         return Plan(
             config,
             self.request,
             host.view,
-            limits,
+            bounds(config, self.request.limits),
             wheels=(yield off_loop(self._wheels)) if self.request.libraries else [],
             depth=threads.nesting_depth.get(),
             decisions=self.decisions,
@@ -126,12 +131,12 @@ class Run:
     def _drive(self, plan: Plan) -> Steps[ExecutionResult]:
         host, home = self.host, threads.Home((yield steps.CALLERS_LOOP))
         machine = Machine(plan, self.journal, time.monotonic())
-        pipeline = Pipeline(host.config, host.view, host.middleware, host.approver, self.keeper)
+        pipeline = Pipeline(host.config, host.view, host.middleware, host.approver, self.keeper, self.request.tenant)
 
         def do(job: Job) -> Steps[Report]:
             pipeline.max_value_bytes = machine.max_value_bytes
             if job.stage is Stage.RUNNING and telemetry.in_use():
-                return telemetry.traced_call(job.call.entry.call, host.view, pipeline.do(job))
+                return telemetry.traced_call(job.call.entry.call, host.view, pipeline.tenant, pipeline.do(job))
             return pipeline.do(job)
 
         driver = self.driver = Driver(
@@ -146,7 +151,10 @@ class Run:
         driver.context.run(run_context.set, host.context)
         driver.context.run(threads.nesting_depth.set, plan.depth + 1)
         host.shared.homes.add(home)
-        end = yield from self._follow(driver)
+        try:
+            end = yield from self._follow(driver)
+        finally:
+            overdue.adopt(pipeline.tenant, pipeline.under_way)
         # A call that a finished script didn't wait for may still use the rest of the run's time.
         home.cancel(after=machine.clock.left if end.link_is_sound else 0)
         if isinstance(end.outcome, CodemodeError):
@@ -174,9 +182,11 @@ class Run:
             return
         call = news.call.entry.call
         if not news.invoked and telemetry.in_use() and self.driver:
-            self.driver.context.copy().run(telemetry.note_call, call, self.host.view)
+            self.driver.context.copy().run(telemetry.note_call, call, self.host.view, self.request.tenant)
         if self.host.config.log_level == "DEBUG" and call.status != "pending":
             self._log("tool_called", logging.DEBUG, tool=call.name[:200], call_id=call.id, status=call.status)
 
     def _log(self, event: str, level: int = logging.INFO, **fields: object) -> None:
+        if self.request.tenant:
+            fields["tenant"] = self.request.tenant
         Log(self.host.config.log_level)(event, level, correlation_id=self.request.correlation_id, **fields)

@@ -8,13 +8,14 @@ from typing import Any
 from codemode._util import steps, threads
 from codemode._util.steps import Steps
 from codemode._util.waiting import Bell, Turns
-from codemode.errors import CodemodeError, SessionClosedError
+from codemode.errors import CodemodeError, InputError, SessionClosedError
 from codemode.precheck.check import Precheck
 from codemode.record.journal import Journal
-from codemode.result import ExecutionResult, ScriptError, Status
+from codemode.result import ExecutionResult, RunEvent, ScriptError, Status
 from codemode.runs.driver import Driver, OnOutput
 from codemode.runs.host import Host
 from codemode.runs.plan import End, Plan
+from codemode.runs.reporting import reported
 from codemode.runs.run import Run, requesting
 from codemode.transport.link import Link
 
@@ -27,6 +28,7 @@ class SessionState:
 
     host: Host
     libraries: list[str]
+    tenant: str | None = None  # That of its first step.
     link: Link | None = None
     lost: str | None = None
     closed: bool = False
@@ -40,12 +42,20 @@ class SessionState:
         self, code: str, context: Any = None, on_output: OnOutput | None = None, **options: Any
     ) -> Steps[ExecutionResult]:
         """Wait for a turn, and run a script. The options are those of `build_request`."""
+        host = self.host if context is None else replace(self.host, context=context)
+        return reported(host, RunEvent(code), self._step(host, code, on_output, options))
+
+    def _step(
+        self, host: Host, code: str, on_output: OnOutput | None, options: dict[str, Any]
+    ) -> Steps[ExecutionResult]:
         if self.owner != os.getpid() and self.link:
             raise CodemodeError("this session belongs to the process that this one was forked from; start another")
         if any(turn in self.turns for turn in _enclosing_turns.get()):
             raise CodemodeError("a tool or a callback can't run a step of the session that is waiting for it")
-        host = self.host if context is None else replace(self.host, context=context)
-        request = yield from requesting(host, code, libraries=self.libraries, **options)
+        request = yield from requesting(host, code, first=self.link is None, libraries=self.libraries, **options)
+        self.tenant = self.tenant or request.tenant
+        if request.tenant != self.tenant:
+            raise InputError("this session belongs to another tenant than that of the step's context")
         turn = yield from self.turns.take()
         step = self.current = Step(host, request, Journal(host.config.max_journal_bytes), on_output, session=self)
         enclosing = _enclosing_turns.set((*_enclosing_turns.get(), turn))

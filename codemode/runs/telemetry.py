@@ -10,6 +10,7 @@ from typing import Any
 from codemode._util.steps import Steps
 from codemode.calls.call import Outcome, Report
 from codemode.errors import CodemodeError
+from codemode.record.request import Request
 from codemode.registry.view import META_TOOLS
 from codemode.result import ExecutionResult, ToolCall
 from codemode.transport.connection import Connection
@@ -31,7 +32,7 @@ def in_use() -> bool:
 
 
 @contextmanager
-def traced_run(connection: Connection, correlation_id: str) -> Iterator[Callable[[ExecutionResult], object]]:
+def traced_run(connection: Connection, request: Request) -> Iterator[Callable[[ExecutionResult], object]]:
     """The span of a run. It gives a function that takes the result, if there is one."""
     results: list[ExecutionResult] = []
     if not in_use():
@@ -39,7 +40,7 @@ def traced_run(connection: Connection, correlation_id: str) -> Iterator[Callable
         return
     _connections.add(connection)
     instruments = _instruments()
-    with instruments.span("codemode.run", {"codemode.correlation_id": correlation_id}) as span:
+    with instruments.span("codemode.run", {"codemode.correlation_id": request.correlation_id}, request.tenant) as span:
         try:
             yield results.append
         finally:
@@ -50,22 +51,22 @@ def traced_run(connection: Connection, correlation_id: str) -> Iterator[Callable
             instruments.conclude(span, status)
 
 
-def traced_call(call: ToolCall, tools: Container[str], invoking: Steps[Report]) -> Steps[Report]:
+def traced_call(call: ToolCall, tools: Container[str], tenant: str | None, invoking: Steps[Report]) -> Steps[Report]:
     """Invoke a tool inside a span."""
-    with _call_span(call, tools) as conclude:
+    with _call_span(call, tools, tenant) as conclude:
         report = yield from invoking
         conclude(report.status if isinstance(report, Outcome) else "unknown")
         return report
 
 
-def note_call(call: ToolCall, tools: Container[str]) -> None:
+def note_call(call: ToolCall, tools: Container[str], tenant: str | None) -> None:
     """Leave a span for a call that didn't get as far as its tool."""
-    with _call_span(call, tools) as conclude:
+    with _call_span(call, tools, tenant) as conclude:
         conclude(call.status)
 
 
 @contextmanager
-def _call_span(call: ToolCall, tools: Container[str]) -> Iterator[Callable[[str], None]]:
+def _call_span(call: ToolCall, tools: Container[str], tenant: str | None) -> Iterator[Callable[[str], None]]:
     name = call.name if call.name in tools or call.name in META_TOOLS else "unknown"  # Scripts can make up any number.
     instruments = _instruments()
     tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name, "gen_ai.tool.call.id": call.id}
@@ -74,7 +75,7 @@ def _call_span(call: ToolCall, tools: Container[str]) -> Iterator[Callable[[str]
         instruments.calls.add(1, {"gen_ai.tool.name": name, "codemode.status": status})
         instruments.conclude(span, status)
 
-    with instruments.span(f"execute_tool {name}", tool) as span:
+    with instruments.span(f"execute_tool {name}", tool, tenant) as span:
         yield conclude
 
 
@@ -93,7 +94,9 @@ class _Instruments:
         for name, description in _GAUGES.items():
             meter.create_observable_gauge(f"codemode.executor.{name}", [partial(_observe, name)], "", description)
 
-    def span(self, name: str, attributes: dict[str, str]) -> AbstractContextManager[Any]:
+    def span(self, name: str, attributes: dict[str, str], tenant: str | None) -> AbstractContextManager[Any]:
+        if tenant:  # Only spans have it. Metrics would grow with the number of tenants.
+            attributes["codemode.tenant"] = tenant
         # An exception's message may hold arguments, so none is recorded.
         return self._tracer.start_as_current_span(
             name, attributes=attributes, record_exception=False, set_status_on_exception=False
