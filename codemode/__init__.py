@@ -20,6 +20,7 @@ from codemode.errors import (
     OutcomeUnknownError,
     SandboxUnavailableError,
     SessionClosedError,
+    StoreError,
 )
 
 if TYPE_CHECKING:
@@ -66,6 +67,7 @@ __all__ = [
     "SessionClosedError",
     "Solution",
     "Status",
+    "StoreError",
     "ToolCall",
     "Usage",
     "current_call",

@@ -38,6 +38,11 @@ class ClientConfig(ExecutorSettings):
     continuation_secret: SecretStr | None = None
     previous_continuation_secret: SecretStr | None = None
 
+    store_url: SecretStr | None = None
+    store_timeout: PositiveFloat = 10
+    store_turn_timeout: PositiveFloat = 20
+    max_catch_up_time: PositiveFloat = 120
+
     max_stub_length: NonNegativeInt = 12_000
     embedding_model: str | None = None
 

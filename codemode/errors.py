@@ -53,5 +53,9 @@ class OutcomeUnknownError(CodemodeError):
     """A tool raises this if it can't tell whether its work was done. The call is then recorded as `unknown`."""
 
 
+class StoreError(CodemodeError):
+    """The store is down, locked or full, or holds a record that can't be trusted."""
+
+
 class ModelError(CodemodeError):
     """A CodeAgent's model can't be reached, refused, or gave a reply that is empty or cut off."""
