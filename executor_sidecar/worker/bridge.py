@@ -71,6 +71,9 @@ class Bridge:
         self._job, self._calls_left = job, job.max_tool_calls
         repeatable.current_strand().step += 1
 
+    def awaits_reply(self) -> bool:
+        return bool(self._unanswered)
+
     def drain(self) -> None:
         """Wait for calls that were started and never awaited."""
         self._wait_until(lambda: not self._unanswered)

@@ -1,4 +1,7 @@
-"""asyncio's clock stands still while a person decides, so that `wait_for` doesn't give up on their answer."""
+"""asyncio's clock stands still while a person decides, so that `wait_for` doesn't give up on their answer.
+
+It also jumps, where hurrying.py skips a sleep.
+"""
 
 import asyncio
 from time import monotonic
@@ -17,8 +20,14 @@ def hold(held: bool) -> None:
         _held_since = None
 
 
+def skip(seconds: float) -> None:
+    global _held_for
+    _held_for -= seconds
+    asyncio.BaseEventLoop.time = _time  # type: ignore[method-assign]
+
+
 def now() -> float:
-    """Steady time, less what was spent waiting for a person."""
+    """Steady time, less what was spent waiting for a person, and plus what was skipped."""
     return (_held_since or monotonic()) - _held_for
 
 

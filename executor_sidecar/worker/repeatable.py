@@ -60,11 +60,17 @@ Place = tuple[bytes, str, str | int]  # The strand, the clock, and the script's 
 
 class _Readings:
     def __init__(self) -> None:
-        self.recording = False
+        self.restart([], False)
+
+    def restart(self, earlier: list[bytes], recording: bool) -> None:
+        self.recording = recording
         self.unsent: deque[tuple[Place, int]] = deque()
         self.earlier: defaultdict[Place, deque[int]] = defaultdict(deque)
         self._counts: defaultdict[Place, int] = defaultdict(int)
         self._left = _MAX_READINGS
+        for batch in earlier:
+            for place, reading in msgpack.decode(batch):
+                self.earlier[tuple(place)].append(reading)
 
     def read(self, place: Place, live: int) -> int:
         if earlier := self.earlier.get(place):
@@ -155,10 +161,17 @@ def begin(seed: bytes, earlier: list[bytes], *, record: bool) -> None:
     numpy_seed = strand.draw(32)
     if numpy_random := sys.modules.get("numpy.random"):  # Inherited from the zygote, state and all.
         numpy_random.seed(memoryview(numpy_seed).cast("I").tolist())
-    for batch in earlier:
-        for place, reading in msgpack.decode(batch):
-            _readings.earlier[tuple(place)].append(reading)
-    _readings.recording = record
+    _readings.restart(earlier, record)
+
+
+def begin_step(seed: bytes, earlier: list[bytes]) -> None:
+    """Start a later step of a stored session. `random` goes on from its state, and all else derives from `seed`.
+
+    So a fork, or the step after one that was undone, doesn't draw the same `uuid4` again.
+    """
+    _strand.set(strand := _Strand(seed, current_strand().step))
+    _stray.key = strand.draw(32)
+    _readings.restart(earlier, True)
 
 
 def take_readings() -> bytes:

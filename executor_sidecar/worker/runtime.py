@@ -21,6 +21,7 @@ from executor_sidecar.frames import INTERRUPT, Failure, Job, Kind, Outcome
 from executor_sidecar.wire import codec
 from executor_sidecar.worker import drawing, failures, figures, javascript, loop_clock, repeatable, streams
 from executor_sidecar.worker.bridge import Bridge
+from executor_sidecar.worker.hurrying import Hurry
 from executor_sidecar.worker.link import Link, Message
 from executor_sidecar.worker.plan import Plan, Special
 from executor_sidecar.worker.script import Script
@@ -42,6 +43,7 @@ class Runtime:
         self._link = Link()
         self._bridge = Bridge(self._link)
         self._script = Script(plan, self._bridge)
+        self._hurry = Hurry(self._bridge.awaits_reply)
         self._interruptible = False
         self._outcome = Outcome()
         # Given up when the script has used all its memory, so that this can still be reported.
@@ -73,13 +75,23 @@ class Runtime:
             time.tzset()
         if job.language == "JAVASCRIPT":
             javascript.run(extra.node, job.code, self._plan.max_memory_bytes)
-        if first:
-            readings = [payload for kind, _, payload in uploads if kind == Kind.CLOCK]
-            repeatable.begin(job.seed, readings, record=not job.session and job.language == "PYTHON")
+        self._begin_repeatably(job, uploads, first=first)
         self._bridge.open(job)
         report = self._run(job, uploads)
         self._bridge.close(interrupted=self._outcome.status == "TIMEOUT")
+        if job.stored and (readings := repeatable.take_readings()):
+            report.append((Kind.CLOCK, 0, readings))
         self._link.send([*report, (Kind.OUTCOME, 0, msgpack.encode(self._outcome))])
+
+    def _begin_repeatably(self, job: Job, uploads: list[Message], *, first: bool) -> None:
+        readings = [payload for kind, _, payload in uploads if kind == Kind.CLOCK]
+        if first:
+            repeatable.begin(job.seed, readings, record=job.stored or (not job.session and job.language == "PYTHON"))
+            if job.stored:
+                self._hurry.install()
+        elif job.stored:
+            repeatable.begin_step(job.seed, readings)
+        self._hurry.on = job.hurried
 
     def _run(self, job: Job, uploads: list[Message]) -> Report:
         script, began = self._script, loop_clock.now()

@@ -20,9 +20,13 @@ _WAITS = {
 
 def others_wait_forever() -> bool:
     this_thread = threading.get_ident()
-    return all(_waits_forever(frame) for thread, frame in sys._current_frames().items() if thread != this_thread)
+    return all(waits_forever(frame) for thread, frame in sys._current_frames().items() if thread != this_thread)
 
 
-def _waits_forever(frame: FrameType) -> bool:
+def reads_the_link(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__") == f"{__package__}.link"
+
+
+def waits_forever(frame: FrameType) -> bool:
     place = (frame.f_globals.get("__name__", ""), frame.f_code.co_name)
     return place in _WAITS and frame.f_locals.get(_WAITS[place] or "") in (None, -1)
