@@ -7,13 +7,17 @@ PROTOC := .venv-proto/bin/python -m grpc_tools.protoc -Iexecutor_sidecar/wire=pr
 # Trust the machine's certificate store, as pip does, so that private indexes work.
 export UV_SYSTEM_CERTS := 1
 
-.PHONY: demo test lint proto e2e released conformance bench soak pins
+.PHONY: demo test test-postgres lint proto e2e released conformance bench soak pins
 
 demo: .venv/.core
 	$(BIN)/python examples/demo.py
 
 test: .venv/.dev
 	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/e2e --ignore tests/released
+
+# The store's tests again, on a PostgreSQL server that they start. It must be installed.
+test-postgres: .venv/.dev
+	TEST_STORE=postgresql $(BIN)/pytest -q -n 2 --dist loadfile tests/store
 
 lint: .venv/.dev .venv-proto/.ready
 	$(BIN)/ruff check .
@@ -63,7 +67,7 @@ $(UV):
 
 .venv-bench/.ready: pyproject.toml | $(UV)
 	$(UV) venv -q --allow-existing -p .venv-uv/bin/python .venv-bench
-	$(UV) pip install -q -p .venv-bench --compile-bytecode -e . pandas pydantic-monty ipykernel smolagents
+	$(UV) pip install -q -p .venv-bench --compile-bytecode -e . pandas sqlalchemy pydantic-monty ipykernel smolagents
 	touch $@
 
 # Stubs refuse a runtime older than their generator, so this is the oldest version that pyproject.toml allows.

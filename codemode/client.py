@@ -70,7 +70,7 @@ class Codemode:
         self._options = Options()
         embedded = not (_config and _config.executor_url and _confined)
         self._connection = Connection(self.config, embedded=embedded, confined=_confined)
-        self._shared = Shared(self._connection)
+        self._shared = Shared(self._connection, self.config)
         self._parent: Codemode | None = None
         self._sources: list[Source] = []
         weakref.finalize(self, self._connection.close)

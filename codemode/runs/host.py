@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
+from codemode._util.extras import require
 from codemode._util.threads import Home
 from codemode.calls.pipeline import Approver, Middleware
 from codemode.config import ClientConfig
@@ -13,17 +14,32 @@ from codemode.result import RunEvent
 from codemode.runs.options import Options
 from codemode.transport.connection import Connection
 
+if TYPE_CHECKING:
+    from codemode.record.store.store import Store
+
 OnRun = Callable[[RunEvent], Any]
 
 
 class Shared:
     """What a client has in common with those derived from it."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, config: ClientConfig) -> None:
         self.connection = connection
+        self._config = config
+        self._stores: list[Store] = []
         self.closed = False
         self.resumed: dict[str, object] = {}  # The ids of continuations, each with the attempt that took it.
         self.homes: WeakSet[Home] = WeakSet()  # Where async tools may still be running.
+
+    @property
+    def store(self) -> "Store | None":
+        """None without `store_url`. Its first use imports SQLAlchemy, so do that off an event loop."""
+        if self._config.store_url and not self._stores:
+            require("store", "sqlalchemy")
+            from codemode.record.store.store import Store
+
+            self._stores.append(Store(self._config))  # Of threads that race here, all use the first.
+        return self._stores[0] if self._stores else None
 
     def close(self) -> None:
         """End all runs and sessions, and cancel their async tools."""
@@ -31,6 +47,8 @@ class Shared:
         self.connection.close()
         for home in self.homes.copy():
             home.cancel()
+        for store in self._stores:
+            store.close()
 
 
 @dataclass(slots=True)
