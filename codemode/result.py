@@ -85,6 +85,10 @@ class ExecutionResult:
     """The session's variables and files are gone, and it runs nothing more."""
     max_text_length: int = field(default=16_000, compare=False)
     usage: Usage = field(default=Usage(), compare=False)
+    variables: list[str] = field(default_factory=list, compare=False)
+    """For a script that gave no value: a line for each variable that it set, with its type and size."""
+    value_note: str = field(default="", compare=False)
+    """Why the value, or a part of it, couldn't be read."""
 
     @property
     def success(self) -> bool:

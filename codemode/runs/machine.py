@@ -250,6 +250,8 @@ class Machine:
         self.calls.close()
         result, used = self._conclude(finished), finished.usage
         result.usage = Usage(used.cpu_ms, used.peak_memory_bytes, used.queued_ms)
+        if result.success:
+            result.variables, result.value_note = finished.variables, finished.value_note
         if not (self.plan.in_session and self.has_worker):
             self._end(End(result, link_is_sound=not self.plan.in_session))
         elif finished.session_alive:

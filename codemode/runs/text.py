@@ -28,12 +28,15 @@ def for_model(result: ExecutionResult) -> str:
         "Output": result.stdout.rstrip("\n"),
         "Stderr": result.stderr.rstrip("\n"),
         "Result": as_json(result.value) if result.has_value else "",
+        "About the value": result.value_note,
         "Files": ", ".join(f"{name} ({len(data):,} bytes)" for name, data in result.files.items()),
         "Images": f"{len(result.images)} returned as PNG" if result.images else "",
         "Calls already made (don't repeat those that took effect)": "" if result.success else _made(result),
         "Note": _SESSION_LOST if result.session_lost else "" if result.resumable else _NOT_RESUMABLE,
     }
     parts = {title: body for title, body in parts.items() if body}
+    if not parts and result.variables:  # The model's next script usually needs to know their shapes.
+        parts = {"": _NO_OUTPUT, "It set these variables": "\n".join(f"- {line}" for line in result.variables)}
     if parts.keys() in ({"Output"}, {"Result"}):
         return shorten("".join(parts.values()), result.max_text_length)
     texts = [f"{title}:\n{body}" if title else body for title, body in parts.items()] or [_NO_OUTPUT]

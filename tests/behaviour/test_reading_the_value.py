@@ -47,3 +47,16 @@ def test_reading_does_not_use_up_a_sessions_cursor(client):
     with client.session() as session:
         assert session.run(DATABASE).value == [(1,), (2,)]
         assert session.run("result.fetchone(), list(result), len(result.description)").value == ((1,), [(2,)], 1)
+
+
+def test_the_text_says_why_there_is_no_value(client):
+    assert "`result`, a Cursor, is not returned: ProgrammingError" in client.run(DATABASE + "result.close()").text
+
+
+def test_a_script_that_shows_nothing_is_told_its_variables(client, registry):
+    registry.register_tool("orders", lambda: [{"id": 1, "card": "4242"}] * 3)
+    with client.session() as session:
+        text = session.run("import json\norders = tools.orders()").text
+        assert text.endswith("It set these variables:\n- orders: list of 3 dict with keys 'id', 'card'")
+        assert session.run("count = len(orders)", inputs={"given": 1}).variables == ["count: int"]
+        assert session.run("more = 1; print('shown')").text == "shown"
