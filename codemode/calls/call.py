@@ -106,6 +106,7 @@ class Outcome:
     error: str | None = None
     duration_ms: float = 0
     arguments: Arguments | None = None
+    raised: str = ""  # The class of the exception behind a failure.
 
 
 Report = Checked | Approved | Outcome
@@ -116,7 +117,7 @@ def failure(call: Call, message: str, cause: BaseException | None = None, status
     message = shorten(message, _MAX_MESSAGE)
     kinds = type(cause).__mro__ if isinstance(cause, Exception) else ()
     builtin = next((kind.__name__ for kind in kinds if getattr(builtins, kind.__name__, None) is kind), None)
-    return Outcome(call, status, failure_reply(message, builtin), message)
+    return Outcome(call, status, failure_reply(message, builtin), message, raised=kinds[0].__name__ if kinds else "")
 
 
 def denial(call: Call, reason: str = "") -> Outcome:

@@ -1,5 +1,6 @@
 """OpenTelemetry spans and metrics. A process that hasn't imported OpenTelemetry pays nothing for them."""
 
+import builtins
 import sys
 import weakref
 from collections.abc import Callable, Container, Iterator
@@ -41,39 +42,49 @@ def traced_run(connection: Connection, request: Request) -> Iterator[Callable[[E
     _connections.add(connection)
     instruments = _instruments()
     with instruments.span("codemode.run", {"codemode.correlation_id": request.correlation_id}, request.tenant) as span:
+        raised = ""
         try:
             yield results.append
+        except BaseException as error:
+            raised = type(error).__name__
+            raise
         finally:
             status = results[0].status.value if results else "not_run"
             if results:
                 instruments.run_duration.record(results[0].duration_ms / 1000, {"codemode.status": status})
             instruments.runs.add(1, {"codemode.status": status})
-            instruments.conclude(span, status)
+            instruments.conclude(span, status, _raised_in_script(results[0]) if results else raised)
+
+
+def _raised_in_script(result: ExecutionResult) -> str:
+    """A script can make up any class name, and put data in it, so only well-known ones are told."""
+    name = result.error.type if result.error and result.status == "error" else ""
+    return name if name == "ToolError" or isinstance(getattr(builtins, name, None), type) else ""
 
 
 def traced_call(call: ToolCall, tools: Container[str], tenant: str | None, invoking: Steps[Report]) -> Steps[Report]:
     """Invoke a tool inside a span."""
     with _call_span(call, tools, tenant) as conclude:
         report = yield from invoking
-        conclude(report.status if isinstance(report, Outcome) else "unknown")
+        conclude(*((report.status, report.raised) if isinstance(report, Outcome) else ("unknown", "")))
         return report
 
 
 def note_call(call: ToolCall, tools: Container[str], tenant: str | None) -> None:
     """Leave a span for a call that didn't get as far as its tool."""
     with _call_span(call, tools, tenant) as conclude:
-        conclude(call.status)
+        conclude(call.status, "")
 
 
 @contextmanager
-def _call_span(call: ToolCall, tools: Container[str], tenant: str | None) -> Iterator[Callable[[str], None]]:
+def _call_span(call: ToolCall, tools: Container[str], tenant: str | None) -> Iterator[Callable[[str, str], None]]:
     name = call.name if call.name in tools or call.name in META_TOOLS else "unknown"  # Scripts can make up any number.
     instruments = _instruments()
     tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name, "gen_ai.tool.call.id": call.id}
 
-    def conclude(status: str) -> None:
+    def conclude(status: str, raised: str) -> None:
         instruments.calls.add(1, {"gen_ai.tool.name": name, "codemode.status": status})
-        instruments.conclude(span, status)
+        instruments.conclude(span, status, raised)
 
     with instruments.span(f"execute_tool {name}", tool, tenant) as span:
         yield conclude
@@ -102,10 +113,11 @@ class _Instruments:
             name, attributes=attributes, record_exception=False, set_status_on_exception=False
         )
 
-    def conclude(self, span: Any, status: str) -> None:
+    def conclude(self, span: Any, status: str, raised: str) -> None:
         span.set_attribute("codemode.status", status)
         if status not in ("ok", "awaiting_approval", "pending"):
             span.set_status(self._failed)
+            span.set_attribute("error.type", raised or status)
 
 
 _instruments = cache(_Instruments)

@@ -57,6 +57,17 @@ def test_spans_nest_under_the_callers_and_metrics_count_runs_queue_and_pool():
     assert {name: seen["metrics"][f"codemode.{name}"] for name in expected} == expected
 
 
+def test_a_failed_span_has_an_error_type_that_no_script_makes_up():
+    more_runs = """
+client.registry.register_tool("find", lambda: {}["key"])
+for code in ("tools.find()", "class Secret(Exception): pass\\nraise Secret", "1 +", "1"):
+    client.run(code)
+print([span.attributes.get("error.type") for span in exporter.get_finished_spans()[4:]])
+"""
+    types = output_of(PROGRAM + more_runs).splitlines()[-1]
+    assert types == str(["KeyError", "ToolError", "error", "rejected", None])
+
+
 def test_an_application_without_it_never_loads_it():
     program = "import sys, codemode; codemode.Codemode().run('1'); print('opentelemetry' in sys.modules)"
     assert output_of(program) == "False\n"
