@@ -1,9 +1,9 @@
 """The client's settings. docs/configuration.md describes each."""
 
 from collections.abc import Collection, Mapping
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, SecretStr, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, SecretStr, field_validator, model_validator
 
 from codemode._util.addresses import Address
 from codemode.errors import ConfigError
@@ -44,6 +44,7 @@ class ClientConfig(ExecutorSettings):
     max_catch_up_time: PositiveFloat = 120
 
     max_stub_length: NonNegativeInt = 12_000
+    max_description_length: Annotated[int, Field(ge=1000)] | None = None
     embedding_model: str | None = None
 
     allowed_libraries: Names = []  # noqa: RUF012

@@ -1,4 +1,4 @@
-"""An agent in twenty lines, on OpenAI's Chat Completions API or any server that speaks it.
+"""A small agent, on OpenAI's Chat Completions API or any server that speaks it.
 
 Set OPENAI_API_KEY, and OPENAI_BASE_URL and OPENAI_MODEL for another server. It needs the `llm` extra.
 """
@@ -6,7 +6,7 @@ Set OPENAI_API_KEY, and OPENAI_BASE_URL and OPENAI_MODEL for another server. It 
 import os
 import sys
 
-from openai import OpenAI
+from openai import NotFoundError, OpenAI
 
 from codemode import Codemode
 from codemode.integrations.sdk import SdkTool
@@ -29,7 +29,11 @@ def solve(task: str, tool: SdkTool, max_turns: int = 10) -> str:
     model = os.environ.get("OPENAI_MODEL", "gpt-5-mini")
     messages = [{"role": "user", "content": task}]
     for _ in range(max_turns):
-        message = openai.chat.completions.create(model=model, messages=messages, tools=definitions).choices[0].message
+        try:
+            reply = openai.chat.completions.create(model=model, messages=messages, tools=definitions)
+        except NotFoundError:
+            sys.exit(f"The server has no model {model!r}. Set OPENAI_MODEL to one that it has.")
+        message = reply.choices[0].message
         if not message.tool_calls:
             return message.content
         messages += [message, *map(tool.answer, message.tool_calls)]

@@ -17,6 +17,7 @@ Messages = list[dict[str, str]]
 ModelFunction = Callable[[Messages], str | Awaitable[str]]
 
 _DEFAULT_MODEL = "gpt-4o-mini"
+_CHOOSE_A_MODEL = ". Models are retired; name a current one with llm=, --model or OPENAI_MODEL_NAME"
 _REASONING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)  # Some servers leave it in the reply.
 _END_OF_REASONING = re.compile(r"^</think>[ \t\r]*$", re.MULTILINE)
 _APOLOGY = re.compile(r"\s*(sorry[,. ]|I(['\u2019]m| am) (sorry|unable|not able)|I (can.?t|cannot|won.t)\b)", re.I)
@@ -72,7 +73,9 @@ class Model:
         try:
             completion = client.chat.completions.create(messages=messages, **options)
         except (openai.OpenAIError, ValueError) as error:
-            raise ModelError(f"{place} gave no reply: {shorten(str(error), 1000)}") from error
+            is_gone = getattr(error, "status_code", None) in (404, 410) or "model_" in str(getattr(error, "code", ""))
+            remedy = _CHOOSE_A_MODEL if is_gone else ""
+            raise ModelError(f"{place} gave no reply: {shorten(str(error), 1000)}{remedy}") from error
         choice = (getattr(completion, "choices", None) or [None])[0]
         if choice is None or choice.message is None:
             raise ModelError(f"{place} didn't answer with a chat completion: {_quoted(str(completion))}")

@@ -1,6 +1,7 @@
 """The one description that every framework's tool shows to its model."""
 
 import re
+import sys
 from collections import Counter
 from collections.abc import Sequence
 
@@ -30,31 +31,56 @@ for match in tools["__search__"](query="what you want to do", limit=5)["matches"
 ```
 Search once for each step of the task, all in one script. A signature is all that you need to call the tool. \
 `tools["__schema__"](name="...")` gives its JSON Schemas."""
+_BRIEF_CALLING = """\
+Call tools as `tools["name"](arg=value)`, with no `await`, and do as much as you can in one script. \
+A failed call raises `ToolError`. Calls made before an error have taken effect."""
+_BRIEF_SEARCHING = """\
+Don't guess the {count:,} tools. First print `tools["__search__"](query="what you want to do")` for their signatures."""
+_IF_CUT_SHORT = 'If this list is cut short, `tools["__search__"](query="what you want to do")` gives any signature.'
 
+_CUT_BY_SOME_CLIENTS = 2000  # Claude Code drops the rest of a description without a word.
 _ROOM_FOR_PACKAGES = 400
-_ROOM_IN_SEARCH_MODE = 3900  # With the overview's own few words, that is under 4,000 characters.
+_BRIEF_ROOM_FOR_PACKAGES = 120
+_MAX_IN_SEARCH_MODE = 3999
+_OVERVIEWS_OWN_WORDS = 60
 
 
 def instructions(view: View, config: ClientConfig, executor: packages.Executor, *, session: bool = False) -> str:
-    """How to write a script, and the tools: as stubs while they fit `max_stub_length`, else how to search them."""
-    specs = view.specs()
-    parts = [f"{_RUNNING} {_KEPT if session else _FRESH}\n{_imports(config, executor)}"]
-    if specs:
-        parts.append(_CALLING)
-        if stubs := render_within(specs, config.max_stub_length):
-            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", stubs))])
-            parts.append(f"{fence}python\n{stubs}{fence}")
-        else:
-            parts.append(_SEARCHING.format(count=len(specs)))
-            parts.append(_overview([spec.name for spec in specs], _ROOM_IN_SEARCH_MODE - sum(map(len, parts))))
-    return "\n\n".join(parts)
+    """How to write a script, and the tools: as stubs while they fit `max_stub_length`, else how to search them.
+
+    Under `max_description_length`, stubs beside brief instructions are preferred to a search.
+    """
+    specs, budget = view.specs(), config.max_description_length or sys.maxsize
+    opening = f"{_RUNNING} {_KEPT if session else _FRESH}"
+    full = f"{opening}\n{_imports(config, executor, _ROOM_FOR_PACKAGES)}"
+    if not specs:
+        return full
+    full += f"\n\n{_CALLING}\n\n"
+    brief = full
+    if config.max_description_length:
+        brief = f"{opening}\n{_imports(config, executor, _BRIEF_ROOM_FOR_PACKAGES)}\n\n{_BRIEF_CALLING}\n\n"
+    if stubs := render_within(specs, min(config.max_stub_length, budget)):
+        for text in (_with_stubs(full, stubs), _with_stubs(brief, stubs)):
+            if len(text) <= budget:
+                return text
+    text = f"{full}{_SEARCHING.format(count=len(specs))}\n\n"
+    if len(text) + 2 * _OVERVIEWS_OWN_WORDS > budget:
+        text = f"{brief}{_BRIEF_SEARCHING.format(count=len(specs))}\n\n"
+    room = min(_MAX_IN_SEARCH_MODE, budget) - _OVERVIEWS_OWN_WORDS - len(text)
+    return text + _overview([spec.name for spec in specs], room)
 
 
-def _imports(config: ClientConfig, executor: packages.Executor) -> str:
+def _with_stubs(start: str, stubs: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", stubs))])
+    listing = f"{fence}python\n{stubs}{fence}"
+    return f"{start}{_IF_CUT_SHORT}\n{listing}" if len(start + listing) > _CUT_BY_SOME_CLIENTS else start + listing
+
+
+def _imports(config: ClientConfig, executor: packages.Executor, room: int) -> str:
     if (allowed := config.allowed_imports) is not None:
-        return f"It may import only: {_listing(allowed, _ROOM_FOR_PACKAGES) or 'nothing'}."
+        return f"It may import only: {_listing(allowed, room) or 'nothing'}."
     names = [name for name in dict.fromkeys(packages.worth_naming(executor)) if name not in config.blocked_imports]
-    also = f", and {_listing(names, _ROOM_FOR_PACKAGES)}" if names else ""
+    also = f", and {_listing(names, room)}" if names else ""
     figures = " `plt.show()` captures a figure." if "matplotlib" in names else ""
     return f"It can import the standard library{also}.{figures}"
 

@@ -1,5 +1,7 @@
 """Codemode as a LangChain tool, in LangGraph or outside it."""
 
+import sys
+import warnings
 from typing import Any
 
 from langchain_core.messages import ToolMessage
@@ -11,6 +13,11 @@ from codemode._util import steps
 from codemode.integrations import langgraph
 from codemode.integrations.runner import Runner, Script
 from codemode.runs.resuming import Claim
+
+_TAKEN_BY_DEEPAGENTS = (
+    "deepagents takes a tool named 'execute' for its own shell tool, and hides it from the model. "
+    "For create_deep_agent, give another name: as_langchain_tool(name='run_python')"
+)
 
 
 class CodemodeTool(BaseTool):
@@ -40,6 +47,8 @@ class CodemodeTool(BaseTool):
 
 
 def make_tool(runner: Runner, claim: Claim | None) -> BaseTool:
+    if runner.name == "execute" and "deepagents" in sys.modules:
+        warnings.warn(_TAKEN_BY_DEEPAGENTS, stacklevel=3)
     tool = CodemodeTool(
         name=runner.name, description=runner.description, args_schema=Script, response_format="content_and_artifact"
     )

@@ -11,6 +11,7 @@ from codemode._util import steps
 from codemode.catalogue.prompt import CODE_DESCRIPTION
 from codemode.client import Codemode
 from codemode.errors import InputError
+from codemode.integrations import figures
 from codemode.integrations.runner import Answer, Runner
 from codemode.result import ExecutionResult
 
@@ -104,7 +105,9 @@ class _Call:
         return self._reply(f"ERROR: {problem}", failed=True)
 
     def report(self, answer: Answer) -> dict[str, Any]:
-        return self._reply(answer.text, failed=answer.failed, images=answer.result.images)
+        drawn = [] if self.api == "openai-chat" else answer.result.images
+        images, left_out = figures.for_model(drawn, in_an_error=answer.failed and self.api == "anthropic")
+        return self._reply(answer.text + left_out, failed=answer.failed, images=images)
 
     def _reply(self, text: str, *, failed: bool, images: Iterable[bytes] = ()) -> dict[str, Any]:
         encoded = [base64.b64encode(image).decode() for image in images]

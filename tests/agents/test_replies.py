@@ -80,6 +80,7 @@ def test_other_languages_can_be_written_though_they_may_not_run(language, reply,
         ("```python\n```", "holds no python code"),
         ("```bash\nls\n```", "holds no python code"),
         (HttpError(401, "wrong key"), "'gpt-4o-mini' at http://127.0.0.1.*wrong key"),
+        (HttpError(404, "no such model"), "no such model.*llm=, --model or OPENAI_MODEL_NAME"),
     ],
 )
 def test_a_reply_without_usable_code_is_a_clear_error(make_agent, reply, message):

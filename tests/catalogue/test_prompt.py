@@ -85,3 +85,22 @@ def test_a_remote_executor_is_asked_for_its_packages(connect):
 def test_an_executor_that_is_down_costs_only_the_list_of_packages(tmp_path):
     with Codemode.from_client_config(ClientConfig(executor_url=f"unix://{tmp_path}/absent")) as remote:
         assert "It can import the standard library." in describe(remote)
+
+
+@pytest.mark.parametrize("budget", [1000, 1024, 1500, 2048, 5000])
+@pytest.mark.parametrize("count", [0, 1, 12, 300])
+@pytest.mark.parametrize("allowed", [None, [f"module{number}" for number in range(1000)]], ids=bool)
+def test_a_description_keeps_to_its_budget_and_leads_to_every_tool(connect, registry, budget, count, allowed):
+    for number in range(count):
+        registry.register_tool(f"tool_{number}", add)
+    text = describe(connect(max_description_length=budget, allowed_imports=allowed), session=True)
+    assert len(text) <= budget
+    assert text.count("def ") == count or ('tools["__search__"]' in text and "ToolError" in text)
+    assert count != 1 or "def tool_0" in text
+
+
+def test_a_description_that_a_client_cuts_still_says_how_to_find_the_rest(client, registry):
+    for number in range(40):
+        registry.register_tool(f"tool_{number}", add)
+    assert "def tool_39" in (text := describe(client))
+    assert 'tools["__search__"]' in text[:2048]

@@ -185,3 +185,29 @@ def test_that_advice_does_not_reveal_a_hidden_tool(client, registry):
 def test_a_bad_option_is_refused_when_the_tool_is_made(client, option, value):
     with pytest.raises(InputError, match="a Codemode" if option == "client" else option):
         SdkTool(**{"client": client, option: value})
+
+
+DRAWING = "from PIL import Image\ndef draw(width): Image.new('1', (width, 1)).show()\n"
+
+
+def test_a_failed_scripts_images_stay_out_of_anthropics_error(client):
+    code = DRAWING + "draw(1); 1 / 0"
+    responses, anthropic = map(SdkTool(client).answer, [responses_call(code), tool_use(code)])
+    assert [part["type"] for part in responses["output"]] == ["input_text", "input_image"]
+    assert anthropic["is_error"]
+    assert anthropic["content"].endswith("Images that you aren't shown: 1 because the script failed.")
+
+
+@pytest.mark.parametrize(
+    ("code", "sent", "reason"),
+    [
+        ("for _ in range(23): draw(1)", 20, "3 because one reply holds 20 images"),
+        ("draw(8001); draw(8000)", 1, "draw it smaller"),
+        ("import os; Image.frombytes('L', (2000, 2000), os.urandom(4_000_000)).show(); draw(1)", 1, "draw it smaller"),
+        ("display({'image/png': b'\\x89PNG\\r\\n\\x1a\\n'}, raw=True); draw(1)", 1, "isn't a whole PNG"),
+    ],
+)
+def test_images_that_the_api_would_refuse_are_left_out_and_counted(client, code, sent, reason):
+    text, *images = SdkTool(client).answer(tool_use(DRAWING + code))["content"]
+    assert len(images) == sent
+    assert reason in text["text"]

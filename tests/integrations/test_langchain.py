@@ -1,6 +1,8 @@
 """The LangChain tool outside a graph, and LangChain's tools in our registry."""
 
 import asyncio
+import sys
+from types import ModuleType
 from typing import Annotated
 
 import pytest
@@ -155,3 +157,13 @@ def test_a_registered_tool_sees_the_config_of_the_request(client, registry):
         return config["configurable"]["user"]
 
     assert message(client.as_langchain_tool(), "tools.whoami()", user="ada").content == '"ada"'
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_name_that_deepagents_hides_gets_a_warning(client, monkeypatch):
+    client.as_langchain_tool()
+    monkeypatch.setitem(sys.modules, "deepagents", ModuleType("deepagents"))
+    client.as_langchain_tool(name="run_python")
+    with pytest.warns(UserWarning, match="name='run_python'") as warned:
+        client.as_langchain_tool()
+    assert warned[0].filename == __file__

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from codemode._util.text import shorten
+from codemode.integrations import figures
 from codemode.result import ExecutionResult
 
 _MAX_FILES = 20
@@ -14,9 +15,12 @@ _MAX_BYTES = 8 << 20  # Clients keep a whole result in memory, and some refuse a
 _MAX_TEXT_BYTES = 16_000  # Clients put text before their model, so a longer file goes as bytes.
 
 
-def beside_text(result: ExecutionResult) -> list[dict[str, Any]]:
+def beside_text(result: ExecutionResult, *, failed: bool) -> list[dict[str, Any]]:
     """Each figure as an image, then each file that fits as an embedded resource, then the names of the rest."""
-    blocks = [{"type": "image", "mimeType": "image/png", "data": _base64(png)} for png in result.images]
+    images, unshown = figures.for_model(result.images, in_an_error=failed)
+    blocks = [{"type": "image", "mimeType": "image/png", "data": _base64(png)} for png in images]
+    if unshown:
+        blocks.append({"type": "text", "text": unshown.strip()})
     sent: list[dict[str, Any]] = []
     left_out, room = [], _MAX_BYTES
     for name, data in result.files.items():

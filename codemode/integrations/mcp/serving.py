@@ -80,9 +80,10 @@ async def _execute(runner: Runner, questions: asking.OpenQuestions, request: Any
         if asking.can_ask(request) and asking.asks_through_results(request):
             return questions.ask(code, answer)
         if (approved := await asking.elicit(request, answer.result)) is None:
-            return _result(f"{_NOBODY_TO_ASK}\n\n{answer.text}", content.beside_text(answer.result), failed=True)
+            blocks = content.beside_text(answer.result, failed=True)
+            return _result(f"{_NOBODY_TO_ASK}\n\n{answer.text}", blocks, failed=True)
         answer = await _go_on(runner, answer, approved)
-    return _result(answer.text, content.beside_text(answer.result), failed=answer.failed)
+    return _result(answer.text, content.beside_text(answer.result, failed=answer.failed), failed=answer.failed)
 
 
 async def _go_on(runner: Runner, paused: Answer, approved: bool) -> Answer:
