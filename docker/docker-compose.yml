@@ -27,7 +27,7 @@ x-hardened: &hardened
   security_opt: ["no-new-privileges:true"]
   mem_limit: 256m
   memswap_limit: 256m
-  cpus: 1
+  cpus: ${CODEMODE_COMPOSE_HELPER_CPUS:-1}
   pids_limit: 4096
   logging:
     driver: json-file

@@ -17,7 +17,7 @@ from codemode._util.addresses import Address
 from codemode.cli.options import config_option
 from codemode.cli.validate import warnings
 from codemode.config import ClientConfig
-from codemode.deploy import assets, compose, engine, images
+from codemode.deploy import assets, compose, engine, hardening, images
 from codemode.deploy.deployment import Deployment
 from codemode.deploy.settings import DockerSettings
 from codemode.deploy.status import Status
@@ -73,7 +73,8 @@ def start(config: Path | None, port: int | None, **options: Any) -> None:
     """Start the executor and wait until it is healthy. Repeat it to apply new settings or a new image."""
     settings = _docker_settings(config, **options)
     client = ClientConfig.from_file(config, **({} if port is None else {"sidecar_port": port}))
-    deployment = Deployment(engine.connect(), settings.name)
+    daemon = engine.connect()
+    deployment = Deployment(daemon, settings.name)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that this, too, puts everything back.
     if (load := deployment.status().load) and load["running"]:
         click.echo(f"If anything has changed, this waits for {load['running']} running scripts.", err=True)
@@ -82,7 +83,9 @@ def start(config: Path | None, port: int | None, **options: Any) -> None:
     click.echo(f"{status.name} is {'' if changed else 'already '}{status.state} at {status.url}")
     if status.isolation and not status.isolation["landlock_abi"]:
         click.echo(f"Warning: {_isolation(status.isolation)}", err=True)
-    for warning in (*warnings(client, {}), *_mismatches(settings, client, status)):
+    with engine.attempting("ask Docker about itself"):
+        unlimited = hardening.missing_limits(daemon.info())
+    for warning in filter(None, (unlimited, *warnings(client, {}), *_mismatches(settings, client, status))):
         click.echo(f"Warning: {warning}", err=True)
     if status.url and not _leads_to(client.executor_url, status.url):
         click.echo(

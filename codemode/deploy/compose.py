@@ -29,6 +29,7 @@ def variables(docker: DockerSettings, executor: ExecutorSettings) -> dict[str, s
         "MEMORY_BYTES": docker.memory_bytes,
         "TMPFS_BYTES": docker.tmpfs_bytes,
         "CPUS": f"{docker.cpus:g}",
+        "HELPER_CPUS": 1 if docker.cpus else 0,
         "STOP_SECONDS": hardening.stop_seconds(executor),
         "RUNTIME": docker.runtime or "",
         "SECCOMP": f"seccomp={docker.seccomp_profile_file}" if docker.seccomp_profile_file else "",

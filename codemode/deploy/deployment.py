@@ -40,10 +40,10 @@ class Deployment:
         """
         with attempting(f"start {self.name}"):
             archive = containers.settings_archive(executor)
-            image, cores = containers.image_id(self._client, docker.image), self._client.info()["NCPU"]
+            image, daemon = containers.image_id(self._client, docker.image), self._client.info()
             specs = [
-                hardening.executor_spec(image, self._volume, docker, executor, cores),
-                hardening.relay_spec(image, self._volume, str(docker.publish_host), executor.sidecar_port),
+                hardening.executor_spec(image, self._volume, docker, executor, daemon),
+                hardening.relay_spec(image, self._volume, str(docker.publish_host), executor.sidecar_port, daemon),
             ]
             fingerprint = hashlib.sha256(json.dumps(specs).encode() + archive).hexdigest()
             labels = {_NAME: self.name, _PROJECT: str(docker.config_file), _FINGERPRINT: fingerprint}

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from codemode.deploy.settings import DockerSettings
@@ -14,6 +15,11 @@ Spec = dict[str, Any]
 
 _NO_NEW_PRIVILEGES = "no-new-privileges:true"
 _DRAIN_MARGIN_SECONDS = 10
+_LIMITS = {"CpuCfsQuota": "CPUs", "MemoryLimit": "memory", "PidsLimit": "pids"}
+_DELEGATE = (
+    "Rootless Docker needs cgroup v2 and delegation: run `sudo systemctl edit user@.service`, add "
+    "`Delegate=cpu cpuset io memory pids` under `[Service]`, and log in again"
+)
 
 
 def stop_seconds(executor: ExecutorSettings) -> int:
@@ -22,10 +28,10 @@ def stop_seconds(executor: ExecutorSettings) -> int:
 
 
 def executor_spec(
-    image: str, volume: str | None, docker: DockerSettings, executor: ExecutorSettings, cores: int
+    image: str, volume: str | None, docker: DockerSettings, executor: ExecutorSettings, daemon: Mapping[str, Any]
 ) -> Spec:
-    """Without a `volume` to share, the socket is reached through `docker exec` alone."""
-    spec = _hardened(image, docker.memory_bytes, min(docker.cpus, cores), docker.pids)
+    """Without a `volume` to share, the socket is reached through `docker exec` alone. `daemon` is its `docker info`."""
+    spec = _hardened(image, docker.memory_bytes, _cpus(docker.cpus, daemon), docker.pids)
     spec["StopTimeout"] = stop_seconds(executor)
     spec["HostConfig"] |= {
         "NetworkMode": "none",
@@ -42,9 +48,9 @@ def executor_spec(
     return spec
 
 
-def relay_spec(image: str, volume: str, host: str, port: int) -> Spec:
+def relay_spec(image: str, volume: str, host: str, port: int, daemon: Mapping[str, Any]) -> Spec:
     inner = f"{container.RELAY_PORT}/tcp"
-    spec = _hardened(image, 256 * MIB, cpus=1, pids=4096)
+    spec = _hardened(image, 256 * MIB, _cpus(1, daemon), pids=4096)
     spec |= {
         "Cmd": ["python", "-m", "executor_sidecar.container.relay"],
         "Healthcheck": {"Test": ["NONE"]},
@@ -56,6 +62,19 @@ def relay_spec(image: str, volume: str, host: str, port: int) -> Spec:
         "Mounts": [{"Type": "volume", "Target": container.SOCKET_DIRECTORY, "Source": volume, "ReadOnly": True}],
     }
     return spec
+
+
+def missing_limits(daemon: Mapping[str, Any]) -> str:
+    """What to tell someone whose daemon can't apply some of a container's limits. Empty if it can apply all."""
+    missing = " or ".join(limit for key, limit in _LIMITS.items() if daemon.get(key) is False)
+    is_rootless = "name=rootless" in (daemon.get("SecurityOptions") or ())
+    remedy = _DELEGATE if is_rootless else "It needs a kernel with those cgroup controllers"
+    return missing and f"this Docker daemon can't limit a container's {missing}. {remedy}"
+
+
+def _cpus(wanted: float, daemon: Mapping[str, Any]) -> float:
+    """A daemon skips the other limits that it can't apply, but refuses a container that asks for this one."""
+    return 0 if daemon.get("CpuCfsQuota") is False else min(wanted, daemon["NCPU"])
 
 
 def _hardened(image: str, memory: int, cpus: float, pids: int) -> Spec:

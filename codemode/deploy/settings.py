@@ -32,7 +32,7 @@ class DockerSettings(Settings):
     # With the executor's defaults, this memory and tmpfs make room for four runs at their limit.
     memory_bytes: int = Field(default=8192 * MIB, ge=256 * MIB)
     tmpfs_bytes: int = Field(default=1536 * MIB, ge=MIB)
-    cpus: float = Field(default=2, ge=0.01)
+    cpus: float = Field(default=2, ge=0)
     pids: int = Field(default=4096, ge=64)
     runtime: str | None = None
     seccomp_profile_file: Location | None = None
@@ -41,6 +41,13 @@ class DockerSettings(Settings):
     @classmethod
     def sections(cls) -> Mapping[str | None, Collection[str]]:
         return {"docker": cls.model_fields.keys()}
+
+    @field_validator("cpus")
+    @classmethod
+    def _check_cpus(cls, cpus: float) -> float:
+        if 0 < cpus < 0.01:
+            raise ValueError("Docker's smallest share is 0.01; 0 means no limit")
+        return cpus
 
     @field_validator("packages")
     @classmethod

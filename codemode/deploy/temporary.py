@@ -48,7 +48,7 @@ def temporary_executor(
                 # Without the cache, these layers are ours alone to remove.
                 builder.build(docker, Path(dockerfile).absolute() if dockerfile else None, cache=False)
             image = containers.image_id(client, docker.image)
-            spec = hardening.executor_spec(image, None, docker, config, client.info()["NCPU"])
+            spec = hardening.executor_spec(image, None, docker, config, client.info())
             spec["HostConfig"]["RestartPolicy"] = {"Name": "on-failure"}  # Not with the daemon's next start.
             executor = containers.create(client, name, spec | {"Labels": {"codemode.temporary": "1"}})
             cleanup.callback(attempting(f"remove {name}")(containers.remove), executor)

@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 from support.deployments import CHECKOUT
 
 from codemode import ConfigError
-from codemode.deploy import assets, compose, images
+from codemode.deploy import assets, compose, hardening, images
 from codemode.deploy.settings import DockerSettings
 from executor_sidecar.settings.executor import ExecutorSettings
 
@@ -81,3 +81,17 @@ def test_an_archive_is_repeatable_and_belongs_to_root():
     assert archive == assets.archive({"key": b"secret"}, mode=0o440, group=7)
     (member,) = tarfile.open(fileobj=io.BytesIO(archive))  # noqa: SIM115
     assert (member.uid, member.gid, member.mode, member.mtime) == (0, 7, 0o440, 0)
+
+
+def test_a_daemon_that_cannot_limit_cpus_is_not_asked_to():
+    def cpus(daemon):
+        executor = hardening.executor_spec("image", None, DockerSettings(), ExecutorSettings(), daemon)
+        return [spec["HostConfig"]["NanoCpus"] for spec in (executor, hardening.relay_spec("i", "v", "", 0, daemon))]
+
+    usual = {"NCPU": 8, "CpuCfsQuota": True, "MemoryLimit": True, "PidsLimit": True}
+    rootless = usual | {"CpuCfsQuota": False, "SecurityOptions": ["name=rootless"]}
+    assert (cpus(usual), hardening.missing_limits(usual)) == ([2e9, 1e9], "")
+    assert cpus(rootless) == [0, 0]
+    assert re.search("can't limit a container's CPUs.*Delegate=cpu", hardening.missing_limits(rootless))
+    variables = compose.variables(DockerSettings(cpus=0), ExecutorSettings())
+    assert [value for name, value in variables.items() if name.endswith("CPUS")] == ["0", "0"]
