@@ -16,7 +16,7 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 from executor_sidecar.server.executor import running
 from executor_sidecar.server.listening import ListenError, Server, accepted_keys
 from executor_sidecar.server.logs import Log
-from executor_sidecar.server.pool import CannotConfineError
+from executor_sidecar.server.requirements import CannotConfineError
 from executor_sidecar.settings.executor import ExecutorSettings
 from executor_sidecar.settings.loading import SettingsError
 

@@ -20,7 +20,7 @@ def main() -> None:
     from executor_sidecar.conversation.orders import Order, Refused, Setup
     from executor_sidecar.frames.channel import Channel
     from executor_sidecar.server.lifetime import supervising
-    from executor_sidecar.server.pool import CannotConfineError
+    from executor_sidecar.server.requirements import CannotConfineError
 
     desk = Channel(0, Setup | list[Order])
     select.select([0], [], [])

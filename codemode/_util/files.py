@@ -1,7 +1,9 @@
 """Files on the host's side of a run. No name leaves its directory, in either direction."""
 
+import ntpath
 import os
 import stat
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PureWindowsPath
 
@@ -48,7 +50,7 @@ def read_pieces(content: bytes | Path) -> Iterator[tuple[bytes, bool]]:
 def save(files: Mapping[str, bytes], directory: Path) -> list[Path]:
     paths = [directory / _checked_name(name) for name in files]
     for name, path in zip(files, paths, strict=True):
-        if os.name == "nt" and (":" in name or PureWindowsPath(name).is_reserved()):
+        if os.name == "nt" and is_reserved_on_windows(name):
             raise InputError(f"{name!r} can't name a file on Windows")
         if any(part.is_symlink() for part in [path, *path.parents[: name.count("/")]]):
             raise InputError(f"{path} is a link or lies behind one; nothing was saved")
@@ -56,6 +58,13 @@ def save(files: Mapping[str, bytes], directory: Path) -> list[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(data)
     return paths
+
+
+def is_reserved_on_windows(name: str) -> bool:
+    """Whether Windows would take some part of this relative path for a device, a drive or a stream."""
+    if sys.version_info >= (3, 13):
+        return ":" in name or ntpath.isreserved(name)
+    return ":" in name or any(PureWindowsPath(part).is_reserved() for part in name.split(ntpath.altsep))
 
 
 def _checked_name(name: str | os.PathLike[str]) -> str:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import platform
 import select
 import shutil
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from itertools import count
 from typing import TYPE_CHECKING
 
@@ -17,10 +16,10 @@ from msgspec import msgpack, structs
 
 from executor_sidecar.conversation.orders import Barren, Handover, Notice, Preload
 from executor_sidecar.frames import Job, Kind, frame
+from executor_sidecar.server import requirements
 from executor_sidecar.server.loop import Loop
-from executor_sidecar.server.syscalls import compile_filter
+from executor_sidecar.server.requirements import CannotConfineError
 from executor_sidecar.server.zygotes import Worker, Zygote
-from executor_sidecar.worker import landlock
 from executor_sidecar.worker.plan import Born, Exit, Plan, Report, Retire, Special, Stillborn
 
 if TYPE_CHECKING:
@@ -50,10 +49,6 @@ _CHECK_SECONDS = 0.25
 _RECOVERY_SECONDS = 1
 
 
-class CannotConfineError(Exception):
-    """This machine lacks something that confinement needs."""
-
-
 @dataclass(eq=False)
 class _Supply:
     """The spares of one kind, and the zygote that now forks them."""
@@ -79,12 +74,14 @@ class Pool:
         confined: bool,
     ) -> None:
         """Adopt `first` as the lean zygote. Raises CannotConfineError."""
-        abi = _landlock_abi(settings.single_tenant) if confined else 0
+        if confined:
+            requirements.check_processor()
+        abi = requirements.landlock_abi(single_tenant=settings.single_tenant) if confined else 0
         self.plan = Plan(
             directory=directory,
             confined=confined,
             landlock_abi=abi,
-            seccomp_filter=_seccomp_filter(abi) if confined else b"",
+            seccomp_filter=requirements.seccomp_filter(abi) if confined else b"",
             max_memory_bytes=settings.max_memory_bytes,
             max_disk_bytes=settings.max_disk_bytes,
             blocked_imports=settings.blocked_imports if confined else [],
@@ -171,7 +168,9 @@ class Pool:
 
     def rights_for_node(self) -> Special:
         """What a worker needs to run JavaScript."""
-        return Special(node=self.node, seccomp_filter=_seccomp_filter(self.plan.landlock_abi, may_exec=True))
+        return Special(
+            node=self.node, seccomp_filter=requirements.seccomp_filter(self.plan.landlock_abi, may_exec=True)
+        )
 
     def close(self) -> None:
         """End every zygote and worker, and wait for that."""
@@ -302,26 +301,3 @@ class Pool:
 def handover(worker: Worker, preload: Preload, run: int = 0) -> Handover:
     """What a desk is told of a worker."""
     return Handover(worker.id, worker.pid, worker.work, worker.max_data_bytes, preload, run)
-
-
-def _landlock_abi(single_tenant: bool) -> int:
-    if platform.machine() not in ("x86_64", "aarch64"):
-        raise CannotConfineError(f"the seccomp policy covers x86-64 and arm64, not {platform.machine()}")
-    try:
-        return landlock.abi_version()
-    except OSError as error:
-        if single_tenant:
-            return 0
-        raise CannotConfineError(
-            f"Landlock is not available ({error.strerror}); it needs Linux 5.13 or later with landlock among "
-            "its security modules, and gVisor has none. Only an executor in a container of its own can do without, "
-            "by the setting single_tenant, which accepts the container as the only boundary"
-        ) from None
-
-
-@cache
-def _seccomp_filter(landlock_abi: int, may_exec: bool = False) -> bytes:
-    try:
-        return compile_filter(landlock_abi, may_exec=may_exec)
-    except (RuntimeError, OSError) as error:
-        raise CannotConfineError(f"libseccomp 2.5 or later is needed, as in Debian's libseccomp2 ({error})") from None
