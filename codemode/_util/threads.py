@@ -1,17 +1,18 @@
 """The bridge between threads and event loops: `in_thread` crosses it one way, and `settle` the other.
 
 All threads are daemons, unlike those of concurrent.futures: a tool that hangs mustn't keep the process from exiting.
+Nothing of `queue` or `threading` is bound at import: under `gunicorn --preload`, gevent patches them later.
 """
 
 from __future__ import annotations
 
 import os
+import queue
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
-from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from codemode._util.locks import fork_safe_lock
@@ -22,10 +23,10 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 _IDLE_SECONDS = 30
 
-_idle: list[SimpleQueue[Callable[[], object]]] = []
+_idle: list[queue.SimpleQueue[Callable[[], object]]] = []
 _loops: dict[Hashable, AbstractEventLoop] = {}
 _loops_lock = fork_safe_lock()
-_this_thread = threading.local()
+_homes: dict[int, Home] = {}  # By thread.
 
 nesting_depth: ContextVar[int] = ContextVar("codemode.depth", default=0)
 """How many runs wait for the tool that the present code is part of."""
@@ -36,16 +37,16 @@ def spawn(job: Callable[[], object]) -> None:
     try:
         inbox = _idle.pop()
     except IndexError:
-        inbox = SimpleQueue()
+        inbox = queue.SimpleQueue()
         threading.Thread(target=_serve, args=(inbox,), name="codemode", daemon=True).start()
     inbox.put(job)
 
 
-def _serve(inbox: SimpleQueue[Callable[[], object]]) -> None:
+def _serve(inbox: queue.SimpleQueue[Callable[[], object]]) -> None:
     while True:
         try:
             inbox.get(timeout=_IDLE_SECONDS)()
-        except Empty:
+        except queue.Empty:
             with suppress(ValueError):  # Otherwise a job is on its way.
                 _idle.remove(inbox)
                 return
@@ -96,16 +97,16 @@ class Home:
 
 def at_home(home: Home, job: Callable[[], _T]) -> _T:
     """Do a job on this thread. What it passes to `settle` runs on the given home's loop."""
-    _this_thread.home = home
+    _homes[thread := threading.get_ident()] = home
     try:
         return job()
     finally:
-        _this_thread.home = None
+        _homes.pop(thread, None)
 
 
 def current_home() -> Home | None:
     """The home of the caller that this thread works for."""
-    return getattr(_this_thread, "home", None)
+    return _homes.get(threading.get_ident())
 
 
 def running_loop() -> AbstractEventLoop | None:
@@ -145,7 +146,7 @@ async def in_thread(job: Callable[[], _T]) -> _T:
 def settle(value: Any) -> Any:
     """What a function returned, or the end of it if the function is async. This thread waits for that."""
     while isinstance(value, Awaitable):
-        outcome: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
+        outcome: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
         (current_home() or Home()).start(_report(value, outcome), copy_context())
         value = _unwrap(*outcome.get())
     return value
@@ -164,7 +165,7 @@ def is_cancellation(error: BaseException) -> bool:
     return isinstance(error, getattr(sys.modules.get("asyncio"), "CancelledError", ()))
 
 
-async def _report(awaitable: Awaitable[Any], outcome: SimpleQueue[tuple[Any, BaseException | None]]) -> None:
+async def _report(awaitable: Awaitable[Any], outcome: queue.SimpleQueue[tuple[Any, BaseException | None]]) -> None:
     try:
         outcome.put((await awaitable, None))
     except BaseException as error:  # SystemExit would stop the loop.
@@ -191,3 +192,4 @@ def background_loop(purpose: Hashable) -> AbstractEventLoop:
 if hasattr(os, "register_at_fork"):  # Threads don't survive a fork.
     os.register_at_fork(after_in_child=_idle.clear)
     os.register_at_fork(after_in_child=_loops.clear)
+    os.register_at_fork(after_in_child=_homes.clear)

@@ -92,7 +92,11 @@ class Connection:
             return executor
         with _starting:
             if self._executor is executor and not self._closed:
-                self._executor = self._dial(self._address) if self._address else self._start_embedded()
+                made = self._dial(self._address) if self._address else self._start_embedded()
+                if self._executor is executor:
+                    self._executor = made
+                else:  # A lock that was made before gevent patched this process lets other greenlets in.
+                    executor = made
             current = self._executor
         if executor:  # Its links have ended by themselves, in a way that lets their runs try again.
             executor.close()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import logging
 import os
 import select
@@ -63,8 +64,8 @@ class EmbeddedExecutor:
         setup = Setup(settings, self._directory, self._owner, confined)
         self.desk = Desk(near, setup=setup, patience=config.executor_timeout)
         self._last_words: deque[str] = deque(maxlen=5)
-        self._listener = threading.Thread(target=self._pass_on_log, args=(log,), name="codemode-log", daemon=True)
-        self._listener.start()
+        self._is_gone = threading.Event()
+        self._listener = _thread.start_new_thread(self._pass_on_log, (log,))  # Not a Thread, as Desk explains.
         _living.add(self)
 
     @property
@@ -103,7 +104,7 @@ class EmbeddedExecutor:
             case "FAILED_PRECONDITION":
                 return SandboxUnavailableError(f"{refusal}. {self._advice}")
         if not self.desk.is_ready and os.getpid() == self._owner:
-            self._listener.join(1)
+            self._is_gone.wait(1)
             cause = " ".join(self._last_words) or refusal
             return SandboxUnavailableError(f"the executor didn't start: {cause}. {self._advice}")
         return ExecutorConnectionError(f"can't reach {_NAME}: {refusal}")
@@ -114,11 +115,10 @@ class EmbeddedExecutor:
             return
         self.desk.fail(_CLOSED if self.is_open else RefusalError("UNAVAILABLE", "its process has ended"))
         self._process.send_signal(signal.SIGCONT)
-        if threading.current_thread() is not self._listener:  # A finalizer may run on any thread.
-            self._listener.join(_STOP_SECONDS)
-            if self._listener.is_alive():
-                self._process.kill()
-                self._listener.join(_STOP_SECONDS)
+        # A finalizer may run on any thread.
+        if _thread.get_ident() != self._listener and not self._is_gone.wait(_STOP_SECONDS):
+            self._process.kill()
+            self._is_gone.wait(_STOP_SECONDS)
 
     def disown(self) -> None:
         """Leave it to the parent of this forked process."""
@@ -162,6 +162,8 @@ class EmbeddedExecutor:
         self._process.wait()
         with suppress(OSError):  # The supervisor has removed it, unless it was killed.
             remove_tree(self._directory)
+        self._listener = 0  # Another thread may now get its id.
+        self._is_gone.set()
 
 
 class EmbeddedLink:

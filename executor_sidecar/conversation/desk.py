@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import os
 import resource
 import select
@@ -75,7 +76,8 @@ class Desk:
         self._askers: deque[Callable[[Description | None], object]] = deque()
         self._needed_since = 0.0
         self._bell = Bell()
-        threading.Thread(target=self._listen, name="codemode-desk", daemon=True).start()
+        # Under gevent this is a greenlet, which lives on in a forked child. A Thread can't end there without an error.
+        _thread.start_new_thread(self._listen, ())
 
     def enter(self, ticket: Ticket) -> bool:
         """Ask for the run's place. If it has one at once, `begin` must follow; if not, the guest gets mail."""

@@ -5,12 +5,12 @@ import signal
 import subprocess
 import sys
 import tempfile
-import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from support.processes import descendants, is_alive, sidecar_pid
+from support.programs import python
 from support.waiting import wait_until
 
 from codemode import CodemodeError, SandboxUnavailableError
@@ -20,13 +20,6 @@ from codemode import CodemodeError, SandboxUnavailableError
 def work_dir():
     with tempfile.TemporaryDirectory() as directory:  # Short enough for a socket's path.
         yield Path(directory)
-
-
-def python(program, **options):
-    command = [sys.executable, "-W", "error::ResourceWarning", "-c", textwrap.dedent(program)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=60, **options)
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout
 
 
 def test_it_starts_on_first_use_and_leaves_nothing_when_closed(work_dir, connect):

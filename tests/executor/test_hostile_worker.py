@@ -1,18 +1,40 @@
 """A script owns its end of the link. Whatever it writes there harms only its own run."""
 
+import os
 import struct
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import msgpack
-from support.processes import peak_memory, sidecar_pid
+from support.processes import is_alive, memory, peak_memory
+from support.server import Sidecar
 from support.values import seeded
+from support.waiting import wait_until
 
+from codemode import ClientConfig, Codemode
 from executor_sidecar.frames import Kind, frame
 
 WRITE = "import os\nos.write(3, data)"
 FLOOD = "import os\nwhile True: os.write(3, data)"
+
+
+@pytest.fixture(scope="module", params=["embedded", "remote"])
+def path(request):
+    """A client, and the process that reads its workers' bytes if that isn't this one."""
+    if request.param == "embedded":
+        with Codemode() as client:
+            yield client, None
+        return
+    with Sidecar() as sidecar, Codemode.from_client_config(ClientConfig(**sidecar.client_settings)) as client:
+        yield client, sidecar.process.pid
+
+
+@pytest.fixture
+def client(path, registry):
+    path[0].registry = registry
+    return path[0]
 
 
 @pytest.fixture
@@ -80,12 +102,17 @@ def test_arbitrary_bytes_give_a_result_and_never_an_exception(client, data):
     ],
     ids=["calls", "large calls", "one endless call", "empty pieces", "clocks", "images", "stalls", "abandonments"],
 )
-def test_a_flood_of_frames_ends_and_the_sidecar_stays_small(client, registry, bystander, data):
+def test_a_flood_of_frames_ends_and_its_reader_stays_small(path, client, registry, bystander, data):
+    Path("/proc/self/clear_refs").write_text("5")  # Starts this process's peak anew.
+    before = memory(os.getpid())
     registry.register_tool("ping", lambda padding=b"": 1)
     result = client.run(FLOOD, inputs={"data": data}, timeout=0.5)
     assert result.status in ("timeout", "crashed")
     assert result.duration_ms < 20_000  # Not a measure of speed: a backlog would take hours.
-    assert peak_memory(sidecar_pid(client)) < 300 << 20
+    if sidecar := path[1]:
+        assert peak_memory(sidecar) < 300 << 20
+    else:  # A host also keeps the record of the calls, and the images, each up to its limit.
+        assert peak_memory(os.getpid()) - before < 1 << 30
 
 
 def test_closing_the_link_is_a_crash(client, bystander):
@@ -96,3 +123,13 @@ def test_a_forged_outcome_does_not_keep_the_worker_alive(client, registry, bysta
     registry.register_tool("late", lambda: pytest.fail("it ran"))
     data = frame(Kind.OUTCOME, msgpack.encode({})) + call("late")
     assert client.run(f"{WRITE}\nwhile True: pass", inputs={"data": data}).tool_calls == []
+
+
+def test_a_session_that_hangs_up_after_a_forged_outcome_does_not_run_on(client):
+    code = (
+        "import ctypes, os\nprint(os.getpid())\nctypes.CDLL(None).shutdown(3, 0)\nos.write(3, data)\nwhile True: pass"
+    )
+    with client.session() as session:
+        result = session.run(code, inputs={"data": frame(Kind.OUTCOME, msgpack.encode({}))})
+        assert result.session_lost
+        wait_until(lambda: not is_alive(int(result.stdout)))
