@@ -15,6 +15,7 @@ from codemode.config import ClientConfig
 from codemode.errors import InputError
 from codemode.limits import Limits
 from codemode.registry.components import ComponentRegistry, shelf_of
+from codemode.registry.lazy import is_small
 from codemode.result import ExecutionResult
 from codemode.runs.driver import OnOutput
 from codemode.runs.host import Host, OnRun, Shared
@@ -148,7 +149,8 @@ class Codemode:
         self, code: str, execution_timeout: float | None = None, tool_filter: ToolFilter = None
     ) -> str:
         """`execute`, without blocking the loop."""
-        return for_execute(await self.run_async(code, timeout=execution_timeout, tool_filter=tool_filter))
+        result = await self.run_async(code, timeout=execution_timeout, tool_filter=tool_filter)
+        return for_execute(result) if is_small(result.value) else await threads.in_thread(lambda: for_execute(result))
 
     def run(
         self,
@@ -241,7 +243,7 @@ class Codemode:
         """Python stubs of the visible tools, for a prompt. The same tools always give the same text."""
         from codemode.catalogue.stubs import render_stubs
 
-        return render_stubs(self.registry.view.filtered(tool_filter).specs())
+        return render_stubs(self.registry.view.filtered(tool_filter).specs(), self.config.keep_frames)
 
     def as_crewai_tool(
         self,

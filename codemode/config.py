@@ -33,6 +33,8 @@ class ClientConfig(ExecutorSettings):
 
     max_concurrent_calls: PositiveInt = 64
     max_overdue_calls: PositiveInt = 128
+    max_value_items: PositiveInt = 5_000_000
+    keep_frames: bool = False
     max_text_length: PositiveInt = 16_000
     max_journal_bytes: PositiveInt = 128 * MIB
     continuation_secret: SecretStr | None = None

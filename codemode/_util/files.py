@@ -18,7 +18,22 @@ def checked(files: Mapping[str, FileContent], max_bytes: int, max_count: int) ->
     """Check names and sizes before anything is read or sent."""
     if len(files) > max_count:
         raise InputError(f"files has {len(files):,} entries; the limit is {max_count:,} (max_file_count)")
-    contents = {_checked_name(name): _content(name, content) for name, content in files.items()}
+    contents: Files = {}
+    found: Files = {}
+    for name, given in files.items():
+        content = _content(name, given)
+        if isinstance(content, Path) and content.is_dir():
+            folder = name.rstrip("/") if isinstance(name, str) else name
+            prefix = "" if name in (".", "./") else f"{_checked_name(folder)}/"
+            for inner, path in _regular_files(content, prefix):
+                found[_checked_name(inner)] = path
+                if len(found) > max_count:
+                    raise InputError(f"files[{name!r}]: {content} has more than {max_count:,} files (max_file_count)")
+        else:
+            contents[_checked_name(name)] = content
+    contents = found | contents  # A file that is named wins over one that a directory brings.
+    if len(contents) > max_count:
+        raise InputError(f"files has {len(contents):,} files; the limit is {max_count:,} (max_file_count)")
     for name in contents:
         if clash := next((str(parent) for parent in Path(name).parents if parent.as_posix() in contents), None):
             raise InputError(f"files has {clash!r} both as a file and as the directory of {name!r}")
@@ -65,6 +80,20 @@ def is_reserved_on_windows(name: str) -> bool:
     if sys.version_info >= (3, 13):
         return ":" in name or ntpath.isreserved(name)
     return ":" in name or any(PureWindowsPath(part).is_reserved() for part in name.split(ntpath.altsep))
+
+
+def _regular_files(directory: Path, prefix: str) -> Iterator[tuple[str, Path]]:
+    """The files below a directory, with their names in the run. Links, pipes and devices are left out."""
+    try:
+        with os.scandir(directory) as listing:
+            entries = sorted(listing, key=lambda entry: entry.name)
+    except OSError as error:
+        raise InputError(f"files: can't read {directory}: {error.strerror}") from None
+    for entry in entries:
+        if entry.is_dir(follow_symlinks=False):
+            yield from _regular_files(Path(entry), f"{_checked_name(prefix + entry.name)}/")
+        elif entry.is_file(follow_symlinks=False):
+            yield prefix + entry.name, Path(entry)
 
 
 def _checked_name(name: str | os.PathLike[str]) -> str:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from codemode._util.text import shorten
 from codemode.record.journal import Entry
+from codemode.record.packed import Packed
 from codemode.registry.tools import ToolSpec
 from codemode.result import CallStatus
 from executor_sidecar.wire import codec
@@ -49,9 +50,9 @@ class Call:
     entry: Entry
     wire_id: int
     payload: bytes
-    args: list[Any]
-    kwargs: Arguments
+    decoded: codec.DecodedCall | None  # Only a small call's. The check decodes the others.
     asked: float
+    size: int  # The bytes of memory that its arguments take, or may take until the check has decoded them.
     decision: bool | None = None  # A person's, on the arguments that the entry shows.
     recorded: bool = False  # An earlier attempt left the entry.
     may_run: bool = True
@@ -69,7 +70,7 @@ class Call:
 
     def release(self) -> None:
         """Let go of the arguments. A long run would otherwise keep several copies of them all."""
-        self.payload, self.args, self.kwargs, self.given, self.validated = b"", [], {}, {}, {}
+        self.payload, self.decoded, self.given, self.validated = b"", None, {}, {}
 
 
 @dataclass(slots=True)
@@ -85,7 +86,7 @@ class Checked:
     """The arguments are valid. `arguments` is the record's copy, which no tool or middleware holds."""
 
     call: Call
-    arguments: Arguments
+    arguments: Arguments | Packed
     verdict: Literal["needs no approval", "needs approval", "as approved", "changed since approval"]
 
 
@@ -105,7 +106,7 @@ class Outcome:
     reply: bytes
     error: str | None = None
     duration_ms: float = 0
-    arguments: Arguments | None = None
+    arguments: Arguments | Packed | None = None
     raised: str = ""  # The class of the exception behind a failure.
 
 
@@ -128,11 +129,3 @@ def denial(call: Call, reason: str = "") -> Outcome:
 def failure_reply(message: str, builtin: str | None = None) -> bytes:
     """A reply that raises in the script."""
     return codec.encode([False, message, builtin], 1 << 20)
-
-
-def decode_call(payload: bytes) -> tuple[str, list[Any], Arguments]:
-    """A tool's name and the arguments, as new objects each time. Raises CodecError."""
-    call = codec.decode(payload, envelope=2)
-    if type(call) is list and [*map(type, call)] == [str, list, dict] and {*map(type, call[2])} <= {str}:
-        return call[0], call[1], call[2]
-    raise codec.CodecError("a malformed tool call")

@@ -5,7 +5,6 @@
 The run machine decides which of the three jobs comes next. Each gives one report, whatever raises.
 """
 
-import gc
 import inspect
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -24,7 +23,6 @@ from codemode.calls.call import (
     Outcome,
     Report,
     Stage,
-    decode_call,
     denial,
     failure,
 )
@@ -32,7 +30,8 @@ from codemode.catalogue.meta_tools import meta_tool
 from codemode.config import ClientConfig
 from codemode.context import active_call
 from codemode.errors import ComponentNotFoundError, OutcomeUnknownError
-from codemode.registry.lazy import SCALARS, read_iterators
+from codemode.record.packed import Packed, arguments_of
+from codemode.registry.lazy import SCALARS, is_small, read_iterators
 from codemode.registry.tools import ToolSpec
 from codemode.registry.view import META_TOOLS, View
 from codemode.result import ToolCall
@@ -43,7 +42,9 @@ Approver = Callable[[ToolCall], Any]
 
 # An event loop may check or encode this much itself.
 _SMALL_BYTES = 1 << 16
-_SMALL_ITEMS = 1000
+# Once the arguments in a run's record take this much memory, it keeps all but the smallest as bytes.
+_UNPACKED_BYTES = 32 << 20
+_NEVER_PACKED_BYTES = 2048
 _PLAIN = SCALARS | {list, dict, tuple}
 
 
@@ -68,14 +69,16 @@ class Pipeline:
     keeper: Keeper | None = None
     tenant: str | None = None
     max_value_bytes: int = 0
+    dialect: codec.Dialect | None = None
     under_way: overdue.UnderWay = field(default_factory=dict)
+    _recorded_bytes: int = 0
     _meta_tools: dict[str, ToolSpec] = field(default_factory=dict)
 
     def needs_thread(self, job: Job) -> bool:
         """False if the job only awaits, and so can run on an event loop."""
         if job.stage is Stage.ASKING:
             return not (self.approver and steps.is_async(self.approver))
-        if len(job.call.payload) > _SMALL_BYTES and job.stage is Stage.CHECKING:
+        if job.stage is Stage.CHECKING and job.call.decoded is None and self._may_be_heavy(job.call):
             return True
         if self.middleware:
             return not steps.is_async(self.middleware[0])
@@ -93,38 +96,54 @@ class Pipeline:
         finally:
             del self.under_way[call]
 
+    def _may_be_heavy(self, call: Call) -> bool:
+        return len(call.payload) > _SMALL_BYTES or bool(self.dialect and self.dialect.has_frames)
+
     def _check(self, call: Call) -> Steps[Checked | Outcome]:
-        name, arguments = call.entry.call.name, call.kwargs
+        name = call.entry.call.name
+        try:
+            _, args, arguments, call.size = call.decoded or self._decode(call)
+        except codec.CodecError as error:
+            return failure(call, f"{name[:200]} wasn't called: its arguments can't be taken, as {error}", error)
+        call.decoded = None
+        recorded: Packed | None = None
+        self._recorded_bytes += call.size
+        packs = self._recorded_bytes > _UNPACKED_BYTES and call.size > _NEVER_PACKED_BYTES
         try:
             spec = call.spec = self._find(name)
             if refusal := overdue.refusal(self.tenant, name, self.config.max_overdue_calls):
-                return failure(call, refusal)
-            active_call.set(ToolCall(call.entry.call.id, name, arguments))
-            arguments = spec.parameters.bind(call.args, call.kwargs)
-            # The record keeps the first copy, so that nothing done to the tool's can change it.
-            flat = SCALARS.issuperset(map(type, arguments.values()))
-            call.given = dict(arguments) if flat else spec.parameters.bind(*decode_call(call.payload)[1:])
-            call.validated = spec.parameters.validate(call.given)
-            if call.decision:
-                held = showing.hold_to_approval(call)
-                return Checked(
-                    call, showing.shown(call, call.validated), "as approved" if held else "changed since approval"
-                )
-            if spec.requires_approval and (yield from _needs_approval(spec, call.validated)):
-                return Checked(call, showing.shown(call, call.validated), "needs approval")
-            return Checked(call, _with_coerced_scalars(arguments, call.validated), "needs no approval")
+                outcome = failure(call, refusal)
+            else:
+                active_call.set(ToolCall(call.entry.call.id, name, arguments))
+                arguments = spec.parameters.bind(args, arguments)
+                # The record keeps the first copy, so that nothing done to the tool's can change it.
+                if packs:
+                    call.given, recorded = arguments, Packed.of(name, arguments)
+                elif SCALARS.issuperset(map(type, arguments.values())):
+                    call.given = dict(arguments)
+                else:
+                    call.given = spec.parameters.bind(*self._decode(call)[1:3])
+                call.validated = spec.parameters.validate(call.given)
+                if call.decision or (spec.requires_approval and (yield from _needs_approval(spec, call.validated))):
+                    return _for_approval(call, packs)
+                coerced = _coerced_scalars(arguments, call.validated)
+                kept = Packed(recorded.data, coerced) if recorded else arguments | coerced
+                return Checked(call, kept, "needs no approval")
         except ComponentNotFoundError as error:
-            return failure(call, str(error))
+            outcome = failure(call, str(error))
         except BaseException as error:
             outcome = failure(call, f"{name}: invalid arguments: {_words(error)}", error)
-            outcome.arguments = arguments
-            return outcome
+        outcome.arguments = recorded or (_packed_or_nothing(name, arguments) if packs else arguments)
+        return outcome
+
+    def _decode(self, call: Call) -> codec.DecodedCall:
+        return codec.decode_call(call.payload, self.config.max_value_items, self.dialect)
 
     def _ask(self, call: Call) -> Steps[Approved | Outcome]:
         assert self.approver
         recorded = call.entry.call
         try:
-            active_call.set(question := ToolCall(recorded.id, recorded.name, showing.copied(recorded.arguments)))
+            active_call.set(question := ToolCall(recorded.id, recorded.name, showing.copied(arguments_of(recorded))))
             return Approved(call) if (yield calling(self.approver, question)) else denial(call)
         except BaseException as error:
             return denial(call, f": the approver raised {type(error).__name__}({_words(error)!r})")
@@ -153,10 +172,11 @@ class Pipeline:
                 active_call.set(seen := ToolCall(recorded.id, recorded.name, showing.copied(_for_middleware(call))))
                 value = yield from self._through_middleware(0, call, seen)
             else:
-                active_call.set(ToolCall(recorded.id, recorded.name, _with_coerced_scalars(call.given, call.validated)))
+                given = call.given | _coerced_scalars(call.given, call.validated)
+                active_call.set(ToolCall(recorded.id, recorded.name, given))
                 value = yield from self._call_tool(call.spec, call.validated)
             try:
-                reply = self._encode(value) if _is_small(value) else (yield off_loop(self._encode, value))
+                reply = self._encode(value) if is_small(value) else (yield off_loop(self._encode, value))
             except codec.CodecError as error:
                 return failure(call, f"{recorded.name} ran, but {error}", error)
             return Outcome(call, "ok", reply)
@@ -171,7 +191,7 @@ class Pipeline:
         if index == len(self.middleware):
             value = yield from self._call_tool(call.spec, (yield from _revised(call, seen.arguments)))
             # A generator's body must run inside the middleware, which may hold a transaction open for it.
-            return value if _is_small(value) else (yield off_loop(self._read, value))
+            return value if is_small(value) else (yield off_loop(self._read, value))
 
         def proceed(changed: ToolCall | None = None) -> Any:
             rest = self._through_middleware(index + 1, call, changed or seen)
@@ -204,7 +224,7 @@ class Pipeline:
             return value
 
     def _encode(self, value: Any) -> bytes:
-        return codec.encode([True, value], self.max_value_bytes, place="its result", envelope=1)
+        return codec.encode([True, value], self.max_value_bytes, place="its result", envelope=1, dialect=self.dialect)
 
     def _find(self, name: str) -> ToolSpec:
         if name not in META_TOOLS:
@@ -212,6 +232,22 @@ class Pipeline:
         if name not in self._meta_tools:
             self._meta_tools[name] = meta_tool(name, self.view, self.config)
         return self._meta_tools[name]
+
+
+def _for_approval(call: Call, packs: bool) -> Checked:
+    is_held = call.decision and showing.hold_to_approval(call)
+    shown = showing.shown(call, call.validated)
+    kept = Packed.of(call.entry.call.name, shown) if packs else shown
+    if not call.decision:
+        return Checked(call, kept, "needs approval")
+    return Checked(call, kept, "as approved" if is_held else "changed since approval")
+
+
+def _packed_or_nothing(name: str, arguments: Arguments) -> Packed | Arguments:
+    try:
+        return Packed.of(name, arguments)
+    except Exception:  # A forged frame may decode and yet not encode.
+        return {}
 
 
 def _needs_approval(spec: ToolSpec, validated: Arguments) -> Steps[bool]:
@@ -225,7 +261,7 @@ def _needs_approval(spec: ToolSpec, validated: Arguments) -> Steps[bool]:
 
 def _for_middleware(call: Call) -> Arguments:
     """What middleware sees: the arguments that the script gave, in the form that the record has them."""
-    recorded = call.entry.call.arguments
+    recorded = arguments_of(call.entry.call)
     return {name: recorded.get(name, value) for name, value in call.given.items()}
 
 
@@ -244,23 +280,13 @@ def _revised(call: Call, final: Arguments) -> Steps[Arguments]:
     return revised
 
 
-def _with_coerced_scalars(arguments: Arguments, validated: Arguments) -> Arguments:
-    """The given arguments, with a number or text that validation turned into another type shown as that."""
-    coerced = dict(arguments)
+def _coerced_scalars(arguments: Arguments, validated: Arguments) -> Arguments:
+    """The arguments that validation turned into a number or text of another type. The record shows them as that."""
+    coerced = {}
     for name, given in arguments.items():
         if type(checked := validated.get(name)) is not type(given) and type(checked) in (bool, int, float, str):
             coerced[name] = checked
     return coerced
-
-
-def _is_small(value: Any) -> bool:
-    level, room = [value], _SMALL_ITEMS
-    while not SCALARS.issuperset(map(type, level)):
-        containers = [item for item in level if type(item) not in SCALARS]
-        if not _PLAIN.issuperset(map(type, containers)) or (room := room - sum(map(len, containers)) - 1) < 0:
-            return False
-        level = gc.get_referents(*containers)
-    return True
 
 
 async def _collect(items: AsyncIterator[Any], limit: int) -> list[Any]:

@@ -8,8 +8,10 @@ from contextlib import suppress
 from typing import Any
 
 from codemode.calls.call import Arguments, Call
+from codemode.record.packed import arguments_of
 from codemode.registry.lazy import SCALARS, is_model
 from executor_sidecar.wire import codec
+from executor_sidecar.wire.values import tables
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")  # It differs from one process to the next.
 
@@ -37,7 +39,7 @@ def same(ours: object, theirs: object) -> bool:
 
 def hold_to_approval(call: Call) -> bool:
     """Make the call's arguments those that were approved. False if it can no longer mean what it did."""
-    approved = call.entry.call.arguments
+    approved = arguments_of(call.entry.call)
 
     def fits(validated: Arguments) -> bool:
         now = shown(call, validated)
@@ -66,7 +68,7 @@ def _filled(given: Any, now: Any, approved: Any) -> Any:
 
 
 def _disclose(value: Any) -> Any:
-    if type(value) in SCALARS:
+    if type(value) in SCALARS or tables.library_of(value):
         return value
     if is_model(value):
         if value.__pydantic_root_model__:
@@ -82,7 +84,7 @@ def _disclose(value: Any) -> Any:
     # Reading a default that is a cursor or a counter would change it.
     if not (isinstance(value, Iterator) or (isinstance(value, Iterable) and not isinstance(value, Collection))):
         with suppress(codec.CodecError):
-            codec.encode(value, sys.maxsize)
+            codec.encode(value, sys.maxsize, dialect=codec.LOSSLESS)
             return value
         if isinstance(value, set | frozenset):
             return sorted(map(_disclose, value), key=repr)
@@ -90,4 +92,4 @@ def _disclose(value: Any) -> Any:
 
 
 def _encoded(value: object) -> bytes:
-    return codec.encode(value, sys.maxsize, lenient=True, envelope=1)
+    return codec.encode(value, sys.maxsize, lenient=True, envelope=1, dialect=codec.LOSSLESS)

@@ -12,10 +12,12 @@ from codemode.catalogue.schemas import Schema
 IMPORTS = {
     "datetime": ("date", "datetime", "time", "timedelta"),
     "decimal": ("Decimal",),
-    "typing": ("Any", "Literal", "NotRequired", "TypedDict", "Union", "Unpack"),
+    "typing": ("Any", "Literal", "NamedTuple", "NotRequired", "TypedDict", "Union", "Unpack"),
     "uuid": ("UUID",),
 }
-RESERVED = frozenset({"bool", "bytes", "dict", "float", "int", "list", "set", "str", "tuple"}).union(*IMPORTS.values())
+LIBRARIES = ("numpy", "pandas", "polars", "pyarrow")
+_BUILT_IN = ("bool", "bytes", "dict", "float", "int", "list", "set", "str", "tuple")
+RESERVED = frozenset(_BUILT_IN).union(LIBRARIES, *IMPORTS.values())
 
 _SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 # A Python tool's result crosses the bridge as it is, though its schema has to call these strings.
@@ -27,6 +29,16 @@ _PYTHON_FORMATS = {
     "duration": "timedelta",
     "time": "time",
     "uuid": "UUID",
+}
+# What each class arrives as, where frames aren't kept.
+_PLAIN_FRAMES = {
+    "numpy.ndarray": "list",
+    "pandas.DataFrame": "list[dict]",
+    "pandas.Series": "list | dict",
+    "polars.DataFrame": "list[dict]",
+    "polars.Series": "list",
+    "pyarrow.RecordBatch": "list[dict]",
+    "pyarrow.Table": "list[dict]",
 }
 _CONSTRAINTS = {
     "format": "{}",
@@ -60,7 +72,8 @@ class Field:
 class Definitions:
     """The named types of one tool, in an order in which they can be defined."""
 
-    def __init__(self, tool_name: str, taken: Container[str] = ()) -> None:
+    def __init__(self, tool_name: str, taken: Container[str] = (), keep_frames: bool = False) -> None:
+        self.keep_frames = keep_frames
         self.sources: dict[str, str] = {}
         self.imports: set[str] = set()
         self._prefix = _camel_case(tool_name)
@@ -97,6 +110,15 @@ class Definitions:
             )
         self.sources[name] = "\n".join(lines if bare else [*lines, "})"])
         return name
+
+    def named_tuple(self, names: list[str], annotations: list[str], hint: str) -> str:
+        """The name of a class with these fields, which is defined if it is new."""
+        fields = tuple(Field(name, kind, True, "", "") for name, kind in zip(names, annotations, strict=True))
+        if fields not in self._by_body:
+            name = self._by_body[fields] = self.claim(hint)
+            lines = [f"    {field.name}: {field.annotation}" for field in fields]
+            self.sources[name] = "\n".join([f"class {name}({self.use('NamedTuple')}):", *lines])
+        return self._by_body[fields]
 
 
 class Annotator:
@@ -173,6 +195,11 @@ class Annotator:
 
     def _shape(self, flat: Schema, hint: str, key: int) -> list[str]:
         nullable = ["None"] if flat.get("nullable") is True else []
+        if plain := _PLAIN_FRAMES.get(frame := schemas.text(flat, "x-python-frame")):
+            if self._is_result and not self._definitions.keep_frames:
+                return plain.split(" | ")
+            self._definitions.use(frame.partition(".")[0])
+            return [frame]
         values = [flat["const"]] if "const" in flat else schemas.sequence(flat, "enum")
         if sources := [source for value in values if (source := literal(value))]:
             return [source if source == "None" else f"Literal[{source}]" for source in sources] + nullable
@@ -188,8 +215,11 @@ class Annotator:
     def _of_kind(self, kind: object, flat: Schema, hint: str, key: int | None) -> str:
         if kind == "array":
             if places := schemas.sequence(flat, "prefixItems") or schemas.sequence(flat, "items"):
-                items = ", ".join(self.annotation(place, hint) for place in places)
-                return f"tuple[{items}]"
+                items = [self.annotation(place, hint) for place in places]
+                names = schemas.sequence(flat, "x-python-fields") if self._python else []
+                if len(names) == len(items) and all(map(_can_name_a_field, names)):
+                    return self._definitions.named_tuple(names, items, hint)
+                return f"tuple[{', '.join(items)}]"
             container = "set" if self._python and flat.get("uniqueItems") else "list"
             item = self._members(flat.get("items"), f"{hint}_item")
             return container if item == ["Any"] else f"{container}[{self._union(item)}]"
@@ -234,6 +264,10 @@ def with_alternatives(flat: Schema, root: Schema) -> Schema:
     properties = flat["properties"] | {k: v for k, v in added.items() if flat["properties"].get(k, True) is True}
     common = set.intersection(*(set(part["required"]) for part in parts))
     return flat | {"properties": properties, "required": [*flat["required"], *common]}
+
+
+def _can_name_a_field(name: object) -> bool:
+    return isinstance(name, str) and is_name(name) and name[0] != "_"
 
 
 def _about(flat: Schema) -> str:

@@ -28,7 +28,7 @@ def meta_tool(name: str, view: View, config: ClientConfig) -> ToolSpec:
         from codemode.catalogue.stubs import signature
 
         found = search(view, query, limit, config.embedding_model)
-        matches = [_entry(spec) | {"signature": signature(spec)} for spec in found]
+        matches = [_entry(spec) | {"signature": signature(spec, config.keep_frames)} for spec in found]
         return {"matches": matches, "count": len(matches), "query": query}
 
     function = {"__list__": list_tools, "__schema__": schema, "__search__": search_tools}[name]

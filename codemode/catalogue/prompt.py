@@ -59,7 +59,7 @@ def instructions(view: View, config: ClientConfig, executor: packages.Executor, 
     brief = full
     if config.max_description_length:
         brief = f"{opening}\n{_imports(config, executor, _BRIEF_ROOM_FOR_PACKAGES)}\n\n{_BRIEF_CALLING}\n\n"
-    if stubs := render_within(specs, min(config.max_stub_length, budget)):
+    if stubs := render_within(specs, min(config.max_stub_length, budget), config.keep_frames):
         for text in (_with_stubs(full, stubs), _with_stubs(brief, stubs)):
             if len(text) <= budget:
                 return text

@@ -43,7 +43,7 @@ def search_text(view: View, config: ClientConfig, query: str, limit: int = 10) -
     room = config.max_text_length
     for place, spec in enumerate(matches):
         left_out = "# Also matching; search for a name to see it: " + ", ".join(repr(s.name) for s in matches[place:])
-        stub = signature(spec)
+        stub = signature(spec, config.keep_frames)
         if stubs and len(stub) + len(left_out) + 4 > room:
             stubs.append(left_out)
             break

@@ -8,7 +8,15 @@ from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from codemode.catalogue import schemas
-from codemode.catalogue.annotations import IMPORTS, RESERVED, Annotator, Definitions, Field, with_alternatives
+from codemode.catalogue.annotations import (
+    IMPORTS,
+    LIBRARIES,
+    RESERVED,
+    Annotator,
+    Definitions,
+    Field,
+    with_alternatives,
+)
 from codemode.catalogue.literals import comment, docstring, is_name, quoted
 from codemode.registry.tools import ToolSpec
 
@@ -23,18 +31,18 @@ class _Stub:
     function: str
 
 
-_rendered: WeakKeyDictionary[ToolSpec, _Stub] = WeakKeyDictionary()
+_rendered: dict[bool, WeakKeyDictionary[ToolSpec, _Stub]] = {False: WeakKeyDictionary(), True: WeakKeyDictionary()}
 
 
-def render_stubs(specs: Iterable[ToolSpec]) -> str:
+def render_stubs(specs: Iterable[ToolSpec], keep_frames: bool = False) -> str:
     """A module of stubs, by name. The same tools always give the same text."""
-    return _module(list(_in_one_namespace(specs)))
+    return _module(list(_in_one_namespace(specs, keep_frames)))
 
 
-def render_within(specs: Iterable[ToolSpec], limit: int) -> str | None:
+def render_within(specs: Iterable[ToolSpec], limit: int, keep_frames: bool = False) -> str | None:
     """`render_stubs`, or None as soon as it is plain that they take more than `limit` characters."""
     stubs, length = [], 0
-    for stub in _in_one_namespace(specs):
+    for stub in _in_one_namespace(specs, keep_frames):
         stubs.append(stub)
         length += len(stub.function)
         if length > limit:
@@ -42,9 +50,9 @@ def render_within(specs: Iterable[ToolSpec], limit: int) -> str | None:
     return module if len(module := _module(stubs)) <= limit else None
 
 
-def signature(spec: ToolSpec) -> str:
+def signature(spec: ToolSpec, keep_frames: bool = False) -> str:
     """One tool's stub with the types that it mentions: all that it takes to call it."""
-    stub = _alone(spec)
+    stub = _alone(spec, keep_frames)
     return "\n".join([*_nearest_types(stub), stub.function])
 
 
@@ -75,26 +83,27 @@ def _module(stubs: list[_Stub]) -> str:
         return ""
     used = set[str]().union(*(stub.imports for stub in stubs))
     imported = {module: ", ".join(name for name in names if name in used) for module, names in IMPORTS.items()}
-    head = "\n".join([_HEADER, *(f"from {module} import {names}" for module, names in imported.items() if names)])
+    imports = [f"from {module} import {names}" for module, names in imported.items() if names]
+    head = "\n".join([_HEADER, *imports, *(f"import {library}" for library in LIBRARIES if library in used)])
     return "\n\n".join([head, *("\n".join([*stub.types.values(), stub.function]) for stub in stubs)]) + "\n"
 
 
-def _in_one_namespace(specs: Iterable[ToolSpec]) -> Iterator[_Stub]:
+def _in_one_namespace(specs: Iterable[ToolSpec], keep_frames: bool) -> Iterator[_Stub]:
     """A type that tools share is defined once. One that only shares a name gets another."""
     ordered = sorted(specs, key=lambda spec: spec.name)
     defined = {spec.name: "" for spec in ordered}
     for spec in ordered:
-        stub = _alone(spec)
+        stub = _alone(spec, keep_frames)
         if any(defined.get(name, source) != source for name, source in stub.types.items()):
-            stub = _render(spec, Definitions(spec.name, defined))
+            stub = _render(spec, Definitions(spec.name, defined, keep_frames))
         fresh = {name: source for name, source in stub.types.items() if name not in defined}
         defined |= fresh
         yield _Stub(fresh, stub.imports, stub.function)
 
 
-def _alone(spec: ToolSpec) -> _Stub:
-    if (stub := _rendered.get(spec)) is None:
-        stub = _rendered[spec] = _render(spec, Definitions(spec.name, {spec.name}))
+def _alone(spec: ToolSpec, keep_frames: bool) -> _Stub:
+    if (stub := _rendered[keep_frames].get(spec)) is None:
+        stub = _rendered[keep_frames][spec] = _render(spec, Definitions(spec.name, {spec.name}, keep_frames))
     return stub
 
 

@@ -22,7 +22,7 @@ from codemode.libraries.wheels import WheelStore
 from docker import DockerClient
 
 IMAGE_LABEL = "codemode.executor"
-DATA_PACKAGES = ("matplotlib", "numpy", "pandas", "scikit-learn", "scipy")
+DATA_PACKAGES = ("matplotlib", "numpy", "pandas", "pyarrow", "scikit-learn", "scipy")
 
 Progress = Callable[[str], None]
 _LAYER = re.compile(r" ---> ([0-9a-f]{12})")

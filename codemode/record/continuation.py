@@ -19,6 +19,7 @@ from codemode.config import ClientConfig
 from codemode.errors import ContinuationError
 from codemode.limits import UNLIMITED, Limits
 from codemode.record.journal import Entry, Journal
+from codemode.record.packed import Packed, packed_bytes, with_arguments
 from codemode.record.request import Request
 from codemode.registry.view import View
 from codemode.result import CallStatus, ToolCall
@@ -65,6 +66,8 @@ class _Body(Struct, forbid_unknown_fields=True, omit_defaults=True):
     elapsed: float
     tenant: str | None = None
     limits: Limits | None = None
+    dialect: codec.Dialect | None = None
+    needs_dialect: bool = False
 
 
 @dataclass
@@ -99,6 +102,8 @@ def seal(request: Request, view: View, journal: Journal, config: ClientConfig) -
         elapsed=journal.elapsed,
         tenant=request.tenant,
         limits=None if request.limits == UNLIMITED else request.limits,
+        dialect=request.dialect,
+        needs_dialect=request.needs_dialect,
     )
     header = _MAGIC + bytes([_VERSION, config.continuation_secret is not None])
     encoded = msgpack.encode(body)
@@ -125,6 +130,8 @@ def unseal(continuation: bytes, config: ClientConfig) -> Paused:
         seed=body.seed,
         tenant=body.tenant,
         limits=body.limits or UNLIMITED,
+        dialect=body.dialect,
+        needs_dialect=body.needs_dialect,
     )
     # A lower bound here than where it was written mustn't throw the answers away.
     max_bytes = max(config.max_journal_bytes, 2 * body.journal_bytes)
@@ -167,7 +174,7 @@ def _digest(data: bytes, secret: SecretStr | None) -> bytes:
 
 def _store(entry: Entry) -> _Call:
     call = entry.call
-    shown = codec.encode([call.name, call.arguments], _UNLIMITED, lenient=True, envelope=2)
+    shown = packed_bytes(call)
     error = codec.encode(call.error, _UNLIMITED)
     return _Call(
         call.id,
@@ -185,7 +192,8 @@ def _store(entry: Entry) -> _Call:
 
 
 def _restore(stored: _Call) -> Entry:
-    name, arguments = codec.decode(stored.name_and_arguments, envelope=2)
-    call = ToolCall(stored.id, name, arguments, stored.status, stored.duration_ms, codec.decode(stored.error))
+    packed = Packed(stored.name_and_arguments)
+    call = ToolCall(stored.id, packed.name, {}, stored.status, stored.duration_ms, codec.decode(stored.error))
+    call = with_arguments(call, packed.unpack() if packed.is_small else packed)
     key = (stored.digest, stored.occurrence)
     return Entry(key, call, stored.reply, stored.shown_whole, stored.abandoned, stored.latency, stored.gap)

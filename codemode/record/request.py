@@ -17,6 +17,7 @@ from executor_sidecar.wire import codec
 from executor_sidecar.wire.messages import Language
 
 _RESERVED = ("tools", "ToolError")
+_PLAIN = codec.Dialect()
 
 
 @dataclass
@@ -34,6 +35,8 @@ class Request:
     seed: bytes = field(default_factory=lambda: os.urandom(32))
     tenant: str | None = None
     limits: Limits = UNLIMITED
+    dialect: codec.Dialect | None = None
+    needs_dialect: bool = False  # An executor of the first release couldn't read the inputs, or would lose frames.
 
 
 def build_request(
@@ -58,26 +61,30 @@ def build_request(
             raise InputError(f"{name} must be a mapping from names to values, not {type(mapping).__name__}")
     if language == "PYTHON" and len(code) <= config.max_code_length:
         code = source.clean(code)
+    dialect = codec.LOSSLESS if config.keep_frames else _PLAIN
+    encoded, needs_dialect = _encode_inputs(inputs, config.max_value_bytes, dialect) if inputs else (b"", False)
     return Request(
         code=code,
         language=language,
         timeout=None if timeout is None else min(timeout, 1e9),
-        inputs=_encode_inputs(inputs, config.max_value_bytes) if inputs else b"",
+        inputs=encoded,
         env=_checked_env(env) if env else {},
         files=file_transfer.load(files, config.max_files_bytes, config.max_file_count) if files else {},
         libraries=listed(libraries or (), "libraries"),
         correlation_id=os.urandom(8).hex() if correlation_id is None else _checked_id(str(correlation_id)),
+        dialect=dialect,
+        needs_dialect=needs_dialect or (config.keep_frames and language == "PYTHON"),
     )
 
 
-def _encode_inputs(inputs: Mapping[str, Any], limit: int) -> bytes:
+def _encode_inputs(inputs: Mapping[str, Any], limit: int, dialect: codec.Dialect) -> tuple[bytes, bool]:
     for name in inputs:
         if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
             raise InputError(f"inputs: {name!r} can't name a Python variable")
         if name in _RESERVED or (name.startswith("__") and name.endswith("__")):
             raise InputError(f"inputs: the name {name!r} is taken in every script")
     try:
-        return codec.encode(dict(inputs), limit, place="inputs", envelope=1)
+        return codec.encode_inputs(inputs, limit, dialect)
     except codec.CodecError as error:
         raise InputError(str(error)) from None
 

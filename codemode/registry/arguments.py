@@ -34,9 +34,12 @@ from typing_extensions import TypedDict
 
 from codemode._util.text import jsonable
 from codemode.registry import hints
+from codemode.registry.frames import libraries_in
+from codemode.registry.guards import Guarded
 from codemode.registry.json_schema import FromJsonSchema
 from codemode.registry.lazy import read_iterators
 from codemode.registry.parameters import Arguments, Parameters
+from executor_sidecar.wire.values import tables
 
 _LAZY_TYPES = ("generator", "function-after", "function-plain", "function-wrap")
 _STREAMS = (Iterator, AsyncIterator, AsyncIterable, AsyncGenerator)  # Pydantic has no schema for these.
@@ -57,7 +60,8 @@ class _FromHints(Parameters):
         open_ended = any(p.kind is p.VAR_KEYWORD for p in parameters)
         self._config = ConfigDict(extra="allow" if open_ended else "forbid", arbitrary_types_allowed=True)
         self._adapter = self._adapter_for(self._fields)
-        self._adapters: dict[frozenset[str], TypeAdapter[Arguments]] = {}  # Of the parameters that middleware changes.
+        self._validator = Guarded(self._adapter.core_schema)
+        self._validators: dict[frozenset[str], Guarded] = {}  # Of the parameters that middleware changes.
         self._is_lazy = _may_give_iterators(self._adapter.core_schema)
 
     @cached_property
@@ -71,13 +75,14 @@ class _FromHints(Parameters):
         return schema
 
     def validate(self, arguments: Arguments) -> Arguments:
-        return self._defaults | self._checked(self._adapter, arguments)
+        return self._defaults | self._checked(self._validator, arguments)
 
     def revise(self, earlier: Arguments, arguments: Arguments, changed: set[str]) -> Arguments:
         kept = {name: earlier[name] for name in arguments.keys() - changed if name in earlier}
-        if (rest := frozenset(self._fields.keys() - kept.keys())) not in self._adapters:
-            self._adapters[rest] = self._adapter_for(rest)
-        checked = self._checked(self._adapters[rest], {name: arguments[name] for name in arguments if name not in kept})
+        if (rest := frozenset(self._fields.keys() - kept.keys())) not in self._validators:
+            self._validators[rest] = Guarded(self._adapter_for(rest).core_schema)
+        changes = {name: arguments[name] for name in arguments if name not in kept}
+        checked = self._checked(self._validators[rest], changes)
         return self._defaults | checked | kept
 
     def _adapter_for(self, names: Container[str]) -> TypeAdapter[Arguments]:
@@ -85,9 +90,9 @@ class _FromHints(Parameters):
         fields = {name: hint for name, hint in self._fields.items() if name in names}
         return TypeAdapter(with_config(self._config)(TypedDict("Arguments", fields)))  # type: ignore[operator]
 
-    def _checked(self, adapter: TypeAdapter[Arguments], arguments: Arguments) -> Arguments:
+    def _checked(self, validator: Guarded, arguments: Arguments) -> Arguments:
         try:
-            checked: Arguments = adapter.validator.validate_python(arguments)
+            checked: Arguments = validator.validate(arguments)
             return read_iterators(checked) if self._is_lazy else checked
         except ValidationError as error:
             raise self._explain(error) from None
@@ -136,11 +141,17 @@ class _FromModel(Parameters):
             schema["additionalProperties"] = False
         return schema
 
+    @cached_property
+    def _validate(self) -> Callable[[Arguments], Any]:
+        model = self._model
+        is_overridden = model.model_validate.__func__ is not BaseModel.model_validate.__func__  # type: ignore[attr-defined]
+        return model.model_validate if is_overridden else Guarded(TypeAdapter(model).core_schema).validate
+
     def validate(self, arguments: Arguments) -> Arguments:
         if self._known is not None and (unknown := arguments.keys() - self._known):
             raise ValueError(self._unknown(min(unknown)))
         try:
-            model = self._model.model_validate(arguments)
+            model = self._validate(arguments)
             return _Checked(read_iterators(model) if self._is_lazy else model, arguments)
         except ValidationError as error:
             raise self._explain(error) from None
@@ -191,7 +202,9 @@ def output_schema_of(function: Callable[..., Any], schema: Any) -> dict[str, Any
         hint = schema or hints.resolve(function, inspect.signature(function).return_annotation)
         if typing.get_origin(hint) in _STREAMS:  # A script gets the items as a list.
             hint = GenericAlias(list, typing.get_args(hint)[:1] or Any)
-        return _json_schema(TypeAdapter(hint), "serialization") or None
+        has_own_config = isinstance(hint, type) and not tables.library_of_class(hint)
+        config = ConfigDict(arbitrary_types_allowed=True) if libraries_in(hint) and not has_own_config else None
+        return _json_schema(TypeAdapter(hint, config=config), "serialization") or None
     except (ValueError, PydanticUserError):  # No signature, or a type that JSON Schema can't express.
         return None
 
@@ -224,6 +237,18 @@ class _LenientSchema(GenerateJsonSchema):
             keys = self.generate_inner(schema["keys_schema"])
             if keys not in ({}, {"type": "string"}):
                 described["x-python-keys"] = keys
+        return described
+
+    def is_instance_schema(self, schema: Any) -> dict[str, Any]:
+        """JSON has no frames, so a stub needs their class."""
+        library = tables.library_of_class(kind := schema["cls"])
+        return {"x-python-frame": f"{library}.{kind.__name__}"} if library else {}
+
+    def call_schema(self, schema: Any) -> dict[str, Any]:
+        """A script gets a named tuple's fields by name too."""
+        described = super().call_schema(schema)
+        if self.mode == "serialization" and (fields := getattr(schema["function"], "_fields", None)):
+            described["x-python-fields"] = list(fields)
         return described
 
     def field_title_should_be_set(self, schema: Any) -> bool:

@@ -2,14 +2,19 @@
 
 import inspect
 import operator
+import re
 import typing
 from collections.abc import Callable, Collection
 from functools import partial, reduce
+from importlib import import_module
 from inspect import Parameter
 from types import GenericAlias, SimpleNamespace, UnionType
 from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
+
+_FRAME_LIBRARIES = {"pd": "pandas", "pl": "polars", "pa": "pyarrow"}
+_FRAME_LIBRARIES |= {name: name for name in _FRAME_LIBRARIES.values()}
 
 
 def bound_keywords(function: Callable[..., Any]) -> Collection[str]:
@@ -33,7 +38,21 @@ def resolve(function: Callable[..., Any], annotation: Any) -> Any:
     try:
         holder = SimpleNamespace(__annotations__={"hint": annotation})
         return _portable(typing.get_type_hints(holder, scope, include_extras=True)["hint"], ())
-    except (NameError, AttributeError, SyntaxError, TypeError):
+    except NameError as error:
+        return _with_frame_library(annotation, scope, error.name)
+    except (AttributeError, SyntaxError, TypeError):
+        return Any
+
+
+def _with_frame_library(annotation: Any, scope: dict[str, Any], name: str | None) -> Any:
+    """`pd.DataFrame` decides what a tool gets, even where only type checkers import pandas."""
+    if name not in _FRAME_LIBRARIES or not re.search(rf"\b{name}\.(DataFrame|Table)\b", str(annotation)):
+        return Any
+    try:
+        holder = SimpleNamespace(__annotations__={"hint": annotation})
+        known = scope | {name: import_module(_FRAME_LIBRARIES[name])}
+        return _portable(typing.get_type_hints(holder, known, include_extras=True)["hint"], ())
+    except (ImportError, NameError, AttributeError, SyntaxError, TypeError):
         return Any
 
 

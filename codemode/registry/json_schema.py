@@ -3,11 +3,12 @@
 import sys
 from collections.abc import Callable
 from functools import cached_property
-from itertools import islice
 from numbers import Number
 from typing import Any
 
 from codemode._util.text import jsonable, shorten
+from codemode.registry import conversions
+from codemode.registry.json_schema_costs import UniqueItems, branching, can_explain
 from codemode.registry.parameters import PROBLEMS_SHOWN, Arguments, Parameters
 
 _LARGEST = sys.float_info.max
@@ -15,7 +16,7 @@ _RANGE_KEYWORDS = ("maximum", "minimum", "exclusiveMaximum", "exclusiveMinimum")
 
 
 class FromJsonSchema(Parameters):
-    """The tool gets the arguments as they were given."""
+    """The tool gets the arguments as they were given, with rows in place of a frame."""
 
     def __init__(self, function: Callable[..., Any], schema: dict[str, Any]) -> None:
         super().__init__(function, list(schema.get("properties") or ()))
@@ -29,30 +30,38 @@ class FromJsonSchema(Parameters):
     def _validator(self) -> Any:
         import jsonschema_rs
 
+        options: dict[str, Any] = {"retriever": _refuse_to_fetch, "keywords": {"uniqueItems": UniqueItems}}
         try:
-            return jsonschema_rs.validator_for(self._schema, retriever=_refuse_to_fetch)
+            return jsonschema_rs.validator_for(self._schema, **options)
         except (jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError, ValueError) as error:
             try:  # Generators still write draft 4's boolean exclusiveMinimum, under any $schema.
                 legacy = {key: value for key, value in self._schema.items() if key != "$schema"}
-                return jsonschema_rs.Draft4Validator(legacy, validate_formats=False, retriever=_refuse_to_fetch)
+                return jsonschema_rs.Draft4Validator(legacy, validate_formats=False, **options)
             except (jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError, ValueError):
                 raise ValueError(f"the tool's input schema is invalid: {str(error).splitlines()[0]}") from None
 
     def validate(self, arguments: Arguments) -> Arguments:
         """The schema can only check a copy in JSON's types, so nothing may hide in the difference."""
+        arguments = {name: conversions.all_plain(value) for name, value in arguments.items()}
         odd = _has_odd_numbers(arguments)
-        instance = jsonable(arguments)
-        errors = [] if self._validator.is_valid(instance) else self._validator.iter_errors(instance)
+        errors = self._errors(jsonable(arguments))
         if odd and not errors:  # The copy has null or text for those, which no bound on numbers applies to.
             stand_ins = (_with_plain_numbers(arguments, nan) for nan in (-_LARGEST, _LARGEST))
-            errors = (error for each in stand_ins for error in self._validator.iter_errors(each) if _is_range(error))
+            errors = [error for each in stand_ins for error in self._errors(each) if _is_range(error)]
         problems = [
             f"{'.'.join(map(str, problem.instance_path)) or 'arguments'}: {shorten(problem.message, 300)}"
-            for problem in islice(errors, PROBLEMS_SHOWN)
+            for problem in errors[:PROBLEMS_SHOWN]
         ]
         if problems:
             raise ValueError("; ".join(problems))
         return arguments
+
+    def _errors(self, instance: Any) -> list[Any]:
+        if self._validator.is_valid(instance):
+            return []
+        if not can_explain(instance, branching(self._schema)):
+            raise ValueError("they don't fit the schema, and are too large or deep to say where. Try a smaller part")
+        return list(self._validator.iter_errors(instance))
 
 
 def _has_odd_numbers(value: Any) -> bool:

@@ -1,6 +1,7 @@
 """Reading the iterators in a value, so that whatever they do happens now, and once."""
 
 import dataclasses
+import gc
 import sys
 from collections.abc import Iterator
 from io import IOBase
@@ -8,6 +9,8 @@ from itertools import islice
 from typing import Any
 
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+_PLAIN = SCALARS | {list, dict, tuple}
+_SMALL_ITEMS = 1000
 
 
 class _Items(list[Any]):
@@ -22,6 +25,17 @@ class _Items(list[Any]):
 def is_model(value: object) -> bool:
     """Whether it is a pydantic model, without importing pydantic to find out."""
     return bool(pydantic := sys.modules.get("pydantic.main")) and isinstance(value, pydantic.BaseModel)  # type: ignore[union-attr]
+
+
+def is_small(value: Any) -> bool:
+    """Whether it is plain and short, so that an event loop may encode it itself."""
+    level, room = [value], _SMALL_ITEMS
+    while not SCALARS.issuperset(map(type, level)):
+        containers = [item for item in level if type(item) not in SCALARS]
+        if not _PLAIN.issuperset(map(type, containers)) or (room := room - sum(map(len, containers)) - 1) < 0:
+            return False
+        level = gc.get_referents(*containers)
+    return True
 
 
 def read_iterators(value: Any, limit: int | None = None) -> Any:

@@ -12,6 +12,7 @@ from codemode.registry import hints
 
 Arguments = dict[str, Any]
 PROBLEMS_SHOWN = 5
+_MAX_PROBLEMS_READ = 5000  # pydantic gives all of them or none.
 
 
 class Parameters(ABC):
@@ -62,11 +63,13 @@ class Parameters(ABC):
         return f"unknown argument {name[:100]!r}; {hint}"
 
     def _explain(self, error: ValidationError) -> ValueError:
+        if error.error_count() > _MAX_PROBLEMS_READ:
+            return ValueError(f"they have {error.error_count():,} problems. Try a smaller part of them")
         problems = []
         for problem in error.errors(include_url=False)[:PROBLEMS_SHOWN]:
             place = ".".join(map(str, problem["loc"])) or "arguments"
             if problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1:
                 problems.append(self._unknown(place))
             else:
-                problems.append(f"{shorten(place, 200)}: {problem['msg']}")
+                problems.append(f"{shorten(place, 200)}: {shorten(problem['msg'], 2000)}")
         return ValueError("; ".join(problems))

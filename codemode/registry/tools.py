@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
     from codemode.registry.parameters import Parameters
+    from executor_sidecar.wire.values.dialect import FrameParameters
 
     Schema = type[BaseModel] | dict[str, Any]
 else:
@@ -129,6 +130,16 @@ class ToolSpec:
         from codemode.registry.arguments import parameters_of
 
         return parameters_of(self.function, self.options.input_schema, as_given=bool(self._foreign))
+
+    @cached_property
+    def frame_parameters(self) -> "FrameParameters":
+        """The parameters that are hinted as frames, Series or arrays."""
+        from codemode.registry.frames import frame_parameters
+
+        try:
+            return frame_parameters(self.function, self.options.input_schema)
+        except Exception:  # One broken tool mustn't stop every run. Calling it tells what is wrong.
+            return {}
 
     @property
     def input_schema(self) -> dict[str, Any]:

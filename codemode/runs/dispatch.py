@@ -7,17 +7,22 @@ import math
 from collections import deque
 from collections.abc import Callable
 
-from codemode.calls.call import Approved, Call, Checked, Job, Outcome, Report, Stage, decode_call, denial, failure
+from codemode.calls.call import Approved, Call, Checked, Job, Outcome, Report, Stage, denial, failure
 from codemode.calls.showing import same
 from codemode.record import journal as journals
 from codemode.record.journal import Entry, Journal
+from codemode.record.packed import arguments_of, with_arguments
 from codemode.result import ToolCall
 from codemode.runs.clock import Clock
 from codemode.runs.plan import Command, Plan, ProtocolError, Settled
 from codemode.runs.replay import Replay
+from executor_sidecar.wire import codec
 from executor_sidecar.wire.messages import Hold, Reply
 
 MAX_WAITING_BYTES = 256 << 20
+_ACTIVE_BYTES = 128 << 20  # While the arguments of the calls under way may take more memory, no other call begins.
+_LIGHT_BYTES = 1 << 20
+_DECODED_AHEAD = 256
 _FOLLOW_UP_SECONDS = 0.05
 _BATCHING_SECONDS = 2.0
 
@@ -42,6 +47,7 @@ class Dispatcher:
         self._asking: Call | None = None
         self._given_up: set[Call] = set()  # Abandoned before we knew whether they need approval.
         self.active: set[Call] = set()  # From the start of their check until they are settled.
+        self._heavy: set[Call] = set()  # Those of them whose arguments are large.
         self.waiting_bytes = 0
         self.backlogged = False
         self.open = True
@@ -64,16 +70,19 @@ class Dispatcher:
             return
         now = self.last_activity = self._clock.now
         self._journal.elapsed = max(self._journal.elapsed, self._clock.used)
-        name, args, kwargs = decode_call(payload)
+        has_room = len(self.held) + len(self._queue) < _DECODED_AHEAD
+        decoded = codec.decode_small_call(payload, self._plan.config.max_value_items) if has_room else None
+        name = decoded[0] if decoded else codec.name_of_call(payload)
         digest = journals.digest(payload)
         key = digest, self._occurrences.get(digest, 0) + 1
         self._occurrences[digest] = key[1]
         recorded = self._journal.entries.get(key)
-        entry = recorded or Entry(key, ToolCall(journals.call_id(self._plan.request.seed, key), name, kwargs))
+        entry = recorded or Entry(key, ToolCall(journals.call_id(self._plan.request.seed, key), name, {}))
         if recorded and self._is_settled_by_record(entry, wire_id):
             self._awaited[wire_id] = entry
             return
-        call = self._awaited[wire_id] = Call(entry, wire_id, payload, args, kwargs, now, recorded=bool(recorded))
+        size = decoded[3] if decoded else codec.memory_at_most(payload, self._plan.request.dialect)
+        call = self._awaited[wire_id] = Call(entry, wire_id, payload, decoded, now, size, recorded=bool(recorded))
         # A call that is made again after an interruption was approved before it began.
         call.decision = self._plan.decisions.get(entry.call.id, entry.shown_whole or None)
         call.may_run = bool(recorded) or self._may_follow_up()
@@ -128,6 +137,8 @@ class Dispatcher:
                 self._hold_clock(True)
                 self._start(call, Stage.ASKING)
         while self._queue and len(self.active) < self._room and not self.backlogged and self._clock.left >= 0:
+            if self._heavy and self._heavy_bytes() > _ACTIVE_BYTES:
+                break
             call = self._queue.popleft()
             self.waiting_bytes -= len(call.payload)
             if call.entry.abandoned:
@@ -136,6 +147,8 @@ class Dispatcher:
                 self._answer(denial(call))
             else:
                 self.active.add(call)
+                if call.size > _LIGHT_BYTES:
+                    self._heavy.add(call)
                 self._start(call, Stage.CHECKING)
 
     def close(self) -> None:
@@ -152,6 +165,10 @@ class Dispatcher:
         if self._asking:
             self._drop(self._asking)
             self._asking = None
+
+    def _heavy_bytes(self) -> int:
+        self._heavy &= self.active
+        return sum(call.size for call in self._heavy)
 
     def _is_settled_by_record(self, entry: Entry, wire_id: int) -> bool:
         self.replay.unasked.remove(entry)
@@ -171,7 +188,7 @@ class Dispatcher:
     def _judge(self, checked: Checked) -> None:
         """The gate before every effect."""
         call, plan, name = checked.call, self._plan, checked.call.entry.call.name
-        call.entry.call.arguments = checked.arguments
+        call.entry.call = with_arguments(call.entry.call, checked.arguments)
         call.entry.shown_whole = checked.verdict != "needs no approval"
         if not call.recorded and self._unknown and self._repeats_unknown(call.entry.call):
             message = f"{name} wasn't called again: an equal call was cut off, and may have taken effect. Check first"
@@ -195,7 +212,8 @@ class Dispatcher:
             self._leave_pending(call)
 
     def _repeats_unknown(self, call: ToolCall) -> bool:
-        return any(earlier.name == call.name and same(earlier.arguments, call.arguments) for earlier in self._unknown)
+        namesakes = (earlier for earlier in self._unknown if earlier.name == call.name)
+        return any(same(arguments_of(earlier), arguments_of(call)) for earlier in namesakes)
 
     def _may_follow_up(self) -> bool:
         """While a call is pending, others may finish their chains of calls, so that approvals come in one batch.
@@ -220,7 +238,7 @@ class Dispatcher:
         self.active.discard(call)
         entry.call.status, entry.call.error, entry.call.duration_ms = outcome.status, outcome.error, outcome.duration_ms
         if outcome.arguments is not None:
-            entry.call.arguments = outcome.arguments
+            entry.call = with_arguments(entry.call, outcome.arguments)
         if outcome.status == "unknown" and not call.spec.repeatable:
             self._unknown.append(entry.call)
         entry.latency, entry.gap = now - call.asked, now - self._last_reply
@@ -234,7 +252,8 @@ class Dispatcher:
     def _leave_pending(self, call: Call) -> None:
         call.move(Stage.PENDING)
         self.active.discard(call)
-        self.waiting_bytes += len(call.payload)  # Its arguments stay in memory.
+        self.waiting_bytes += len(call.payload) + min(call.size, _LIGHT_BYTES)  # Its arguments stay in memory.
+        call.release()
         self.must_pause = self.must_pause or call.entry.abandoned
         call.entry.call.status, call.entry.abandoned = "pending", False
         if self.pending_since is None:

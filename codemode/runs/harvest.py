@@ -20,7 +20,9 @@ class Harvest:
     def __init__(
         self, plan: Plan, show: Callable[[str, str], None], shown: dict[str, int], returned: dict[str, int]
     ) -> None:
+        self._plan = plan
         self._limits = limits = plan.limits
+        self.refusal: ScriptError | None = None  # Why the value wasn't taken.
         self.outputs = {
             name: Output(
                 limits.max_output_bytes,
@@ -59,14 +61,23 @@ class Harvest:
     def keep(self, piece: Piece, payload: bytes) -> None:
         """Take a whole value, image or file."""
         match piece.kind:
-            case "value" if not self._value:
-                self._value.append(codec.decode(payload))
+            case "value" if not (self._value or self.refusal):
+                self._take_value(payload)
             case "image" if payload.startswith(_PNG_SIGNATURE):
                 self._images.append(payload)
             case "file" if _is_safe(piece.name):
                 self._files[piece.name] = payload
             case _:
                 raise ProtocolError(f"a malformed {piece.kind}")
+
+    def _take_value(self, payload: bytes) -> None:
+        plan = self._plan
+        try:
+            self._value.append(
+                codec.decode(payload, max_items=plan.config.max_value_items, dialect=plan.request.dialect)
+            )
+        except codec.BoundError as error:
+            self.refusal = ScriptError("ValueError", f"result can't be returned, as {error}")
 
     def result(self, status: Status, exit_code: int, error: ScriptError | None) -> ExecutionResult:
         """A result with all that has arrived. A paused script has no value yet."""

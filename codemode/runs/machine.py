@@ -19,7 +19,7 @@ from codemode.runs.retry import Backoff
 from codemode.runs.supervision import Supervisor
 from codemode.transport.link import Backlog, Lost
 from executor_sidecar.wire import messages
-from executor_sidecar.wire.codec import CodecError
+from executor_sidecar.wire.codec import CodecError, as_released
 from executor_sidecar.wire.messages import Failure, Finished, Piece, Start, Started, Stop, StopReason
 
 # A session outlives a step that the executor refuses in one of these ways.
@@ -117,6 +117,8 @@ class Machine:
             case Started():
                 self._furthest = self._harvest
                 self.clock.start(event.timeout)
+                if not event.dialect and self.plan.request.dialect is not None:
+                    self._fall_back_to_released_forms()
                 self.max_value_bytes = min(self.plan.limits.max_value_bytes, event.limits.max_value_bytes)
                 for output in self._harvest.outputs.values():
                     output.limit = min(output.limit, event.limits.max_output_bytes)
@@ -130,6 +132,17 @@ class Machine:
                 self.calls.backlogged = event.full
             case Lost():
                 self._lose(event)
+
+    def _fall_back_to_released_forms(self) -> None:
+        """The executor is of the first release. The record changes for good, as its calls will have those forms."""
+        try:
+            replies = [(entry, entry.reply and as_released(entry.reply)) for entry in self.journal.answered]
+        except CodecError as error:
+            self._give_up(CodemodeError(f"this executor is too old to go on with the run: {error}. Upgrade it"))
+            return
+        self.plan.request.dialect = None
+        for entry, reply in replies:
+            entry.reply = reply
 
     def _advance(self) -> None:
         if self.phase is Phase.ATTEMPTING:
@@ -185,6 +198,8 @@ class Machine:
             wheels=plan.wheels,
             files=request.files,
             inputs=request.inputs,
+            dialect=b"" if request.dialect is None else request.dialect.pack(),
+            needs_dialect=request.needs_dialect,
             clock=list(self.journal.clock),
         )
         self._commands += [Connect(), start]
@@ -262,6 +277,8 @@ class Machine:
     def _conclude(self, finished: Finished) -> ExecutionResult:
         status, failure, replay = Status[finished.status], finished.error or Failure("", ""), self.calls.replay
         error = ScriptError(failure.type, failure.message, failure.line or None, failure.traceback)
+        if status is Status.OK and self._harvest.refusal:
+            status, error, finished.exit_code = Status.ERROR, self._harvest.refusal, 1
         had_its_chance = self._stop_reason in ("paused", "diverged") or status in (Status.OK, Status.ERROR)
         if replay.diverged_at or (replay.unasked and (had_its_chance or self.calls.held)):
             return self._harvest.result(Status.ERROR, 1, self._divergence())

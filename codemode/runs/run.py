@@ -22,6 +22,7 @@ from codemode.record.journal import Journal
 from codemode.record.request import Request, build_request
 from codemode.result import ExecutionResult, RunEvent, ScriptError, Status
 from codemode.runs import telemetry
+from codemode.runs.dialects import note_frame_parameters
 from codemode.runs.driver import Driver, OnOutput
 from codemode.runs.host import Host
 from codemode.runs.machine import Machine
@@ -44,6 +45,7 @@ def requesting(host: Host, code: str, *, first: bool = True, **options: Any) -> 
     light = isinstance(code, str) and len(code) < _SHORT_CODE and not (options.get("inputs") or options.get("files"))
     request: Request = build() if light else (yield off_loop(build))
     request.tenant, request.limits = tenant, host.options.limits
+    yield from note_frame_parameters(request, host.view)
     return request
 
 
@@ -134,7 +136,7 @@ class Run:
         pipeline = Pipeline(host.config, host.view, host.middleware, host.approver, self.keeper, self.request.tenant)
 
         def do(job: Job) -> Steps[Report]:
-            pipeline.max_value_bytes = machine.max_value_bytes
+            pipeline.max_value_bytes, pipeline.dialect = machine.max_value_bytes, plan.request.dialect
             if job.stage is Stage.RUNNING and telemetry.in_use():
                 return telemetry.traced_call(job.call.entry.call, host.view, pipeline.tenant, pipeline.do(job))
             return pipeline.do(job)

@@ -4,8 +4,10 @@ import base64
 import html
 import re
 from collections import Counter
+from itertools import islice
 
-from codemode._util.text import as_json, shorten
+from codemode._util.text import TooLongError, as_json, preview, shorten
+from codemode.record.packed import arguments_of
 from codemode.registry.view import META_TOOLS
 from codemode.result import ExecutionResult, ToolCall
 
@@ -13,12 +15,17 @@ _NO_OUTPUT = "The script ran, with no output and no value. To return something, 
 _SESSION_LOST = "The session is lost, with its variables and files. Start a new one."
 _NOT_RESUMABLE = "This run outgrew max_journal_bytes, so it can't be resumed."
 _CALLS_SHOWN = 20
+_CALL_LENGTH = 200
+_MAX_JSON_BYTES = 256 << 20
 
 
 def for_execute(result: ExecutionResult) -> str:
     if not result.success:
         return f"ERROR: {result.text}"
-    return as_json(result.value) if result.has_value else result.stdout
+    try:
+        return as_json(result.value, _MAX_JSON_BYTES) if result.has_value else result.stdout
+    except TooLongError:
+        return f"ERROR: the script ran, but as JSON its value is more than {_MAX_JSON_BYTES:,} bytes"
 
 
 def for_model(result: ExecutionResult) -> str:
@@ -27,7 +34,7 @@ def for_model(result: ExecutionResult) -> str:
         "": _problem(result),
         "Output": result.stdout.rstrip("\n"),
         "Stderr": result.stderr.rstrip("\n"),
-        "Result": as_json(result.value) if result.has_value else "",
+        "Result": preview(result.value, result.max_text_length) if result.has_value else "",
         "About the value": result.value_note,
         "Files": ", ".join(f"{name} ({len(data):,} bytes)" for name, data in result.files.items()),
         "Images": f"{len(result.images)} returned as PNG" if result.images else "",
@@ -42,7 +49,10 @@ def for_model(result: ExecutionResult) -> str:
     texts = [f"{title}:\n{body}" if title else body for title, body in parts.items()] or [_NO_OUTPUT]
     room = max(0, result.max_text_length - 2 * (len(texts) - 1))
     for placed, index in enumerate(sorted(range(len(texts)), key=lambda index: len(texts[index]))):
-        texts[index] = shorten(texts[index], room // (len(texts) - placed))
+        share = room // (len(texts) - placed)
+        if len(texts[index]) > share and [*parts][index : index + 1] == ["Result"]:
+            texts[index] = f"Result:\n{preview(result.value, max(0, share - len('Result: ')))}"
+        texts[index] = shorten(texts[index], share)
         room -= len(texts[index])
     return "\n\n".join(filter(None, texts))
 
@@ -60,11 +70,10 @@ def _made(result: ExecutionResult) -> str:
 def _listing(calls: list[ToolCall]) -> str:
     lines = []
     for call in calls[:_CALLS_SHOWN]:
-        arguments = shorten(
-            ", ".join(f"{_on_one_line(name)}={as_json(value)}" for name, value in call.arguments.items()), 200
-        )
+        named = islice(arguments_of(call).items(), _CALL_LENGTH)
+        arguments = ", ".join(f"{_on_one_line(name)}={preview(value, _CALL_LENGTH)}" for name, value in named)
         status = "unknown, it may have taken effect" if call.status == "unknown" else call.status
-        lines.append(f"- {_on_one_line(call.name)}({arguments}): {status}")
+        lines.append(f"- {_on_one_line(call.name)}({shorten(arguments, _CALL_LENGTH)}): {status}")
     rest = Counter((_on_one_line(call.name), call.status) for call in calls[_CALLS_SHOWN:])
     return "\n".join(lines + [f"- {count:,} more of {name}: {status}" for (name, status), count in rest.items()])
 

@@ -55,7 +55,9 @@ class Terms:
             return Ask(run, claim, False, label, worker, "", False, [])
         if start.language == "JAVASCRIPT":
             return Ask(run, claim, False, label, 0, "", True, [])
-        return Ask(run, claim, False, label, 0, _preload_for(start.code), False, start.wheels)
+        return Ask(
+            run, claim, False, label, 0, _preload_for(start.code) or _preload_for_frames(start), False, start.wheels
+        )
 
     def timeouts(self, start: Start, limits: Limits) -> tuple[float, float]:
         """The script's own seconds, and those with the time for a replay added."""
@@ -78,6 +80,12 @@ def _preload_for(code: str) -> Preload:
         return ""
     imported = set(filter(_is_installed, _HEAVY_IMPORT.findall(code)))
     return next((preload for triggers, preload in _PRELOADS if imported & triggers), "")
+
+
+def _preload_for_frames(start: Start) -> Preload:
+    """A script that is given a frame needn't import pandas."""
+    may_get_one = b"keep_frames" in start.dialect and (start.inputs or start.session or "tools" in start.code)
+    return "frames" if may_get_one and _is_installed("pandas") else ""
 
 
 @cache

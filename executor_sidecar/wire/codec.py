@@ -1,37 +1,62 @@
 """Values on the bridge: MessagePack, extended with a closed set of Python types.
 
-Decoding builds only those types and runs no code that the sender chose.
+Decoding builds only those types and runs no code that the sender chose. The parts are in wire/values/.
 """
 
-import dataclasses
-import enum
-import gc
-import numbers
-import os
 import sys
-from collections.abc import Callable, Iterable, Mapping, Set
-from datetime import date, datetime, time, timedelta, timezone
-from decimal import Decimal
-from io import IOBase
-from itertools import compress
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
-from uuid import UUID
 
 from msgspec import MsgspecError, msgpack
 
-MAX_DEPTH = 200
+from executor_sidecar.wire.values import rows, scalars, tables
+from executor_sidecar.wire.values.bounds import MAX_DEPTH, MAX_ITEMS, BoundError, Budget, CodecError
+from executor_sidecar.wire.values.dialect import Dialect, FrameParameters, unpack_dialect
+from executor_sidecar.wire.values.lowering import (
+    AsFrame,
+    Lowering,
+    TooDeepError,
+    TooLongError,
+    UnsupportedError,
+    pack_lowered,
+    pack_native,
+)
+from executor_sidecar.wire.values.reading import NeedsCareError, Reader, first_text, unpack_harmless
 
-# Extension codes. Stored continuations hold them, so they never change.
-_TUPLE, _SET, _FROZENSET, _BIG_INT, _RAW_STR, _DECIMAL, _UUID, _DATE, _TIME, _DATETIME, _TIMEDELTA = range(11)
+__all__ = [
+    "LOSSLESS",
+    "MAX_DEPTH",
+    "MAX_ITEMS",
+    "BoundError",
+    "CodecError",
+    "Dialect",
+    "as_released",
+    "decode",
+    "decode_call",
+    "decode_inputs",
+    "decode_small_call",
+    "decode_trusted",
+    "encode",
+    "encode_call",
+    "encode_inputs",
+    "memory_at_most",
+    "name_of_call",
+    "unpack_dialect",
+]
 
-_NATIVE = frozenset({type(None), bool, int, float, str, bytes, list, dict})
-_CONTAINERS = frozenset({list, dict, tuple, set, frozenset})
-_pack = msgpack.Encoder().encode
-_pack_lowered = msgpack.Encoder(enc_hook=lambda key: key.lowered).encode
+LOSSLESS = Dialect(keep_frames=True)
+"""For what the host stores and reads again."""
 
+DecodedCall = tuple[str, list[Any], dict[str, Any], int]
+"""A tool's name, the positional and keyword arguments, and about how many bytes of memory they take."""
 
-class CodecError(ValueError):
-    """A value can't cross the bridge, or bytes aren't a value."""
+_SMALL = 1024  # So few bytes can't hold enough of anything to matter, except levels.
+_BYTES_PER_OPENER = 200
+_MAX_GROWTH = 75  # One byte can ask for an empty dict, and four for an empty set.
+# Every byte but those that may begin an array or a map.
+_NOT_OPENERS = bytes({*range(256)} - {*range(0x80, 0xA0), *range(0xDC, 0xE0)})
+_MALFORMED = (MsgspecError, ValueError, TypeError, ArithmeticError, LookupError, RecursionError)
+_RICHER_INPUTS = "__inputs__"
 
 
 def encode(
@@ -42,285 +67,191 @@ def encode(
     lenient: bool = False,
     envelope: int = 0,
     fallback: Callable[[Any], object] | None = None,
+    dialect: Dialect | None = None,
+    keep_names: bool = True,
+    losses: list[str] | None = None,
 ) -> bytes:
     """Encode a value of at most `limit` bytes.
 
     `place` names it in errors. `lenient` sends unknown types as their repr.
     `fallback` gives what to send for an unknown type, or for an iterable that has no rule of its own.
     `envelope` is the number of outer levels that don't count towards the depth limit.
+    Without a `dialect`, the bytes are those of the first release. With one, a row keeps its names unless
+    `keep_names` is false, and `losses` collects sentences about the names and labels that were left out.
     """
     max_depth = MAX_DEPTH + envelope
-    try:
-        payload = _pack(value)
-        exact = _is_native(value, max_depth)
-    except (TypeError, ValueError, OverflowError, RecursionError):
-        exact = False
-    if not exact:
+    if (payload := pack_native(value, max_depth)) is None:
+        lowering = Lowering(limit, lenient=lenient, fallback=fallback)
+        if dialect is not None:
+            lowering.released, lowering.losses = False, losses
+            lowering.keep_names, lowering.keep_frames = keep_names, dialect.keep_frames
         try:
-            payload = _pack_lowered(_Lowering(limit, lenient, fallback).lower(value, max_depth))
-        except _UnsupportedError as error:
+            payload = pack_lowered(lowering.lower(value, max_depth))
+        except UnsupportedError as error:
             path = error.path[:-1] if envelope and type(value) is list else error.path
             where = place + "".join(f"[{key!r}]" for key in reversed(path))
-            raise CodecError(f"{where} is of type {error.kind}, which can't cross the bridge") from None
-        except (_TooDeepError, RecursionError):
+            reason = error.reason and f": {error.reason}"
+            raise CodecError(f"{where} is of type {error.kind}, which can't cross the bridge{reason}") from None
+        except (TooDeepError, RecursionError):
             raise CodecError(f"{place} contains itself or is nested past the limit of {MAX_DEPTH}") from None
-        except _TooLongError:
+        except TooLongError:
             raise CodecError(f"{place} is more than {limit:,} bytes, the limit (max_value_bytes)") from None
     if len(payload) > limit:
         raise CodecError(f"{place} is {len(payload):,} bytes; the limit is {limit:,} (max_value_bytes)")
     return payload
 
 
-def decode_trusted(payload: bytes) -> Any:
-    """For a worker: the host has checked what it encoded."""
-    return _unpack(payload)
+def encode_call(
+    name: str, args: Sequence[Any], kwargs: Mapping[str, Any], limit: int, dialect: Dialect | None
+) -> bytes:
+    """Encode a script's call. A tool gets rows as the plain tuples and lists that they are."""
+    if dialect is not None and (hints := dialect.frame_parameters.get(name)):
+        args = [_as_hinted(item, hints, position, "*") for position, item in enumerate(args)]
+        kwargs = {key: _as_hinted(item, hints, key, "**") for key, item in kwargs.items()}
+    call = [name, list(args), kwargs]
+    return encode(call, limit, place=f"{name}: arguments", envelope=2, dialect=dialect, keep_names=False)
 
 
-def decode(payload: bytes, *, envelope: int = 0) -> Any:
-    """Decode bytes from anywhere. Raises CodecError and nothing else."""
+def _as_hinted(argument: Any, hints: FrameParameters, key: str | int, rest: str) -> Any:
+    key = key if key in hints else rest
+    return AsFrame(argument, hints[key]) if key in hints else argument
+
+
+def encode_inputs(inputs: Mapping[str, Any], limit: int, dialect: Dialect) -> tuple[bytes, bool]:
+    """Encode a run's variables, and tell whether only a worker that knows dialects can read them.
+
+    They leave before the executor has said what it knows. So where the first release has another form for them, both
+    forms go, the newer under a name that no input may have.
+    """
+    if (plain := pack_native(inputs := dict(inputs), MAX_DEPTH + 1)) and len(plain) <= limit:
+        return plain, False
+    rich = encode(inputs, limit, place="inputs", envelope=1, dialect=dialect)
+    if dialect.keep_frames:
+        return rich, True
     try:
-        value = _unpack(payload)
-    except (MsgspecError, ValueError, TypeError, ArithmeticError, RecursionError) as error:
-        raise CodecError(f"malformed value: {type(error).__name__}: {str(error)[:200]}") from None
-    if len(payload) > MAX_DEPTH and _deeper_than(value, MAX_DEPTH + envelope):
-        raise CodecError(f"the value is nested past the limit of {MAX_DEPTH}")
-    return value
+        released = as_released(rich)
+    except CodecError:
+        return rich, True
+    if released is rich:
+        return rich, False
+    both = encode(_unpack_trusted(released) | {_RICHER_INPUTS: rich}, sys.maxsize, envelope=1)
+    return (both, False) if len(both) <= limit else (rich, True)
 
 
-# The next two walk a level at a time with gc.get_referents, which keeps large values out of Python loops.
-def _is_native(value: object, max_depth: int) -> bool:
-    level = [value]
-    for _ in range(max_depth):
-        if not _NATIVE.issuperset(map(type, level)):
-            return False
-        if not (level := gc.get_referents(*level)):
-            return True
-    return False
-
-
-def _deeper_than(value: object, max_depth: int) -> bool:
-    level = [value]
-    for _ in range(max_depth + 1):
-        containers = list(compress(level, map(_CONTAINERS.__contains__, map(type, level))))
-        if not containers:
-            return False
-        level = gc.get_referents(*containers)
-    return True
-
-
-class _TooDeepError(Exception):
-    pass
-
-
-class _TooLongError(Exception):
-    pass
-
-
-class _UnsupportedError(Exception):
-    def __init__(self, value: object) -> None:
-        self.kind = type(value).__name__
-        self.path: list[object] = []
-
-
-class _Lowering:
-    """Rewrites a value in the types that MessagePack carries unchanged."""
-
-    def __init__(self, limit: int, lenient: bool, fallback: Callable[[Any], object] | None) -> None:
-        self._items_left = limit  # Each item takes a byte, so this ends an endless iterator.
-        self._lenient = lenient
-        self._fallback = fallback
-
-    def lower(self, value: Any, depth_left: int, hashable: bool = False) -> Any:
-        kind = type(value)
-        if value is None or kind is bool or kind is float or kind is bytes:
-            return value
-        if scalar := _SCALARS.get(kind):
-            return scalar(value)
-        if kind not in _CONTAINERS and not isinstance(value := self._simplify(value), _Items):
-            return self.lower(value, depth_left, hashable)
-        if depth_left == 0:
-            raise _TooDeepError
-        key: object = None
-        try:
-            if kind is dict:
-                mapping = {}
-                for key, item in value.items():
-                    lowered = self.lower(key, depth_left - 1, hashable=True)
-                    mapping[key if lowered is key else _Key(lowered)] = self.lower(item, depth_left - 1)
-                if hashable:
-                    raise _UnsupportedError(value)
-                return mapping
-            items = []
-            for key, item in enumerate(value):  # noqa: B007
-                self._items_left -= 1
-                if self._items_left < 0:
-                    raise _TooLongError
-                items.append(self.lower(item, depth_left - 1, hashable or kind in (set, frozenset)))
-        except _UnsupportedError as error:
-            error.path.append(key)
-            raise
-        if kind is set or kind is frozenset:  # A replay knows a call by its bytes, and a set's order can drift.
-            items.sort(key=_pack_lowered)
-        code = _SEQUENCES.get(kind, _TUPLE if hashable else None)
-        return items if code is None else msgpack.Ext(code, _pack_lowered(items))
-
-    def _simplify(self, value: Any) -> Any:
-        """Take one step from a foreign type towards a supported one."""
-        if isinstance(value, enum.Enum):
-            return value.value
-        if (plain := _from_data_library(value)) is not NotImplemented:
-            return plain
-        for base, convert in _BASES:
-            if isinstance(value, base):
-                return convert(value)
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        if self._fallback:
-            return self._fallback(value)
-        if isinstance(value, Iterable) and not isinstance(value, IOBase | type):
-            return _Items(value)
-        if self._lenient:
-            return repr(value)
-        raise _UnsupportedError(value)
-
-
-class _Items:
-    """An iterable that is sent as a list, read an item at a time."""
-
-    def __init__(self, iterable: Iterable[Any]) -> None:
-        self._iterable = iterable
-
-    def __iter__(self) -> Any:
-        return iter(self._iterable)
-
-
-class _Key:
-    """Holds a lowered dict key, since an Ext isn't hashable."""
-
-    def __init__(self, lowered: object) -> None:
-        self.lowered = lowered
-
-
-def _from_data_library(value: Any) -> Any:
-    """Convert values of numpy, pandas, polars and pydantic, without importing any of them."""
-    if (pydantic := sys.modules.get("pydantic.main")) and isinstance(value, pydantic.BaseModel):
-        return value.model_dump(by_alias=True)
-    if pandas := sys.modules.get("pandas"):
-        if value is pandas.NA or value is pandas.NaT:
-            return None
-        if isinstance(value, pandas.Series) and _has_labels(value.index):
-            return value.to_dict() if value.index.is_unique else list(value.items())
-        if isinstance(value, pandas.DataFrame):
-            levels = [level for level, name in enumerate(value.index.names) if name not in value.columns]
-            return (value.reset_index(levels) if levels and _has_labels(value.index) else value).to_dict("records")
-        if isinstance(value, pandas.Period | pandas.Interval):
-            return str(value)
-    if (polars := sys.modules.get("polars")) and isinstance(value, polars.DataFrame):
-        return value.to_dicts()
-    if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray | numpy.generic):
-        if value.dtype.kind in "mM":  # In nanoseconds, tolist() would give integers.
-            coarse = numpy.datetime_data(value.dtype)[0] in ("W", "D")
-            return (value if coarse else value.astype(f"{value.dtype.kind}8[us]")).tolist()
-        if value.dtype.kind in "fc":  # A long double's tolist() is itself.
-            return value.astype(float if value.dtype.kind == "f" else complex).tolist()
-        return value.tolist()
-    return NotImplemented
-
-
-def _has_labels(index: Any) -> bool:
-    """Whether a pandas index holds data, such as the keys of a groupby, and not just row numbers."""
-    return len(index) > 0 and (index.names != [None] or index.dtype.kind != "i")
-
-
-def _lower_int(value: int) -> Any:
-    if -(2**63) <= value < 2**64:
-        return value
-    return msgpack.Ext(_BIG_INT, value.to_bytes(value.bit_length() // 8 + 1, signed=True))
-
-
-def _lower_str(value: str) -> Any:
+def as_released(payload: bytes) -> bytes:
+    """The host's own payload as a worker of the first release reads it. Raises CodecError if it has no such form."""
     try:
-        value.isascii() or value.encode()
-    except UnicodeEncodeError:
-        return msgpack.Ext(_RAW_STR, value.encode(errors="surrogatepass"))
-    return value
+        _unpack_released(payload)
+    except NeedsCareError:
+        return encode(_unpack_trusted(payload), sys.maxsize, envelope=1)
+    return payload
 
 
-def _lower_moment(code: int, value: datetime | time) -> Any:
-    return msgpack.Ext(code, _pack([value.isoformat(), value.fold, getattr(value.tzinfo, "key", None)]))
+def decode_inputs(payload: bytes) -> dict[str, Any]:
+    """For a worker: the reverse of `encode_inputs`."""
+    inputs: dict[str, Any] = _unpack_trusted(payload) if payload else {}
+    return decode_inputs(inputs[_RICHER_INPUTS]) if _RICHER_INPUTS in inputs else inputs
 
 
-def _raise_moment(kind: type[datetime] | type[time], data: memoryview) -> datetime | time:
-    text, fold, zone = _unpack(data)
-    moment = kind.fromisoformat(text).replace(fold=fold)
-    if zone is None:
-        return moment
-    from zoneinfo import ZoneInfo
+def decode(
+    payload: bytes, *, envelope: int = 0, max_items: int | None = None, dialect: Dialect | None = LOSSLESS
+) -> Any:
+    """Decode bytes from anywhere, letting other threads run meanwhile. Raises CodecError and nothing else.
 
+    For a script's value, give `max_items` and the run's dialect.
+    """
+    if small := _decode_small(payload, max_items):
+        return small[0]
+    frames = dialect is not None and dialect.keep_frames
+    return _read(Reader(Budget(max_items), frames=frames, rows=max_items is None), payload, envelope)
+
+
+def decode_call(payload: bytes, max_items: int, dialect: Dialect | None) -> DecodedCall:
+    """Raises BoundError where an honest worker may have sent the call, and otherwise CodecError."""
+    if call := decode_small_call(payload, max_items):
+        return call
+    budget = Budget(max_items, uncounted=3)
+    reader = Reader(budget, frames=dialect is not None and dialect.has_frames, rows=False, for_tool=True)
+    return _as_call(_read(reader, payload, 2), budget.bytes)
+
+
+def decode_small_call(payload: bytes, max_items: int) -> DecodedCall | None:
+    """As `decode_call`, but None for a call that might take more than microseconds."""
+    small = _decode_small(payload, max_items)
+    return small and _as_call(*small)
+
+
+def name_of_call(payload: bytes) -> str:
+    """The text that a packed list begins with, without reading on. Raises CodecError."""
     try:
-        return moment.replace(tzinfo=ZoneInfo(zone))
-    except (KeyError, OSError):  # This side lacks the zone; the offset still gives the instant.
-        return moment
+        if 0x90 < payload[0] <= 0x9F and type(name := first_text(memoryview(payload)[1:])) is str:
+            return name
+    except _MALFORMED:
+        pass
+    raise CodecError("a malformed tool call")
 
 
-def _plain_moment(value: datetime) -> datetime:
-    offset = value.utcoffset()
-    zone = value.tzinfo if offset is None or hasattr(value.tzinfo, "key") else timezone(offset)
-    return datetime.combine(value.date(), value.time(), zone)
+def memory_at_most(payload: bytes, dialect: Dialect | None) -> int:
+    """What decoding it could take. A few bytes of a frame can stand for many cells."""
+    return sys.maxsize if dialect is not None and dialect.has_frames else _MAX_GROWTH * len(payload)
 
 
-_SEQUENCES: dict[type, int] = {tuple: _TUPLE, set: _SET, frozenset: _FROZENSET}
-
-_SCALARS: dict[type, Callable[[Any], Any]] = {
-    int: _lower_int,
-    str: _lower_str,
-    Decimal: lambda value: msgpack.Ext(_DECIMAL, str(value).encode()),
-    UUID: lambda value: msgpack.Ext(_UUID, value.bytes),
-    date: lambda value: msgpack.Ext(_DATE, value.isoformat().encode()),
-    time: lambda value: _lower_moment(_TIME, value),
-    datetime: lambda value: _lower_moment(_DATETIME, value),
-    timedelta: lambda value: msgpack.Ext(_TIMEDELTA, _pack([value.days, value.seconds, value.microseconds])),
-}
-
-# Subclasses and look-alikes, most specific first.
-_BASES: list[tuple[Any, Callable[[Any], Any]]] = [
-    (str, str.__str__),
-    (numbers.Integral, int),
-    (float, float),
-    (bytes | bytearray | memoryview, bytes),
-    (Decimal, Decimal),
-    (UUID, lambda value: UUID(int=value.int)),
-    (datetime, _plain_moment),
-    (date, lambda value: date(value.year, value.month, value.day)),
-    (time, lambda value: time.fromisoformat(value.isoformat())),
-    (timedelta, lambda value: timedelta(value.days, value.seconds, value.microseconds)),
-    (os.PathLike, os.fspath),
-    (Mapping, dict),
-    (tuple, tuple),
-    (set, set),
-    (frozenset, frozenset),
-    (Set, list),
-]
-
-_EXTENSIONS: dict[int, Callable[[memoryview], Any]] = {
-    _TUPLE: lambda data: tuple(_unpack(data)),
-    _SET: lambda data: set(_unpack(data)),
-    _FROZENSET: lambda data: frozenset(_unpack(data)),
-    _BIG_INT: lambda data: int.from_bytes(data, signed=True),
-    _RAW_STR: lambda data: str(data, errors="surrogatepass"),
-    _DECIMAL: lambda data: Decimal(str(data, "ascii")),
-    _UUID: lambda data: UUID(bytes=bytes(data)),
-    _DATE: lambda data: date.fromisoformat(str(data, "ascii")),
-    _TIME: lambda data: _raise_moment(time, data),
-    _DATETIME: lambda data: _raise_moment(datetime, data),
-    _TIMEDELTA: lambda data: timedelta(*_unpack(data)),
-}
+def _as_call(call: Any, size: int) -> DecodedCall:
+    if type(call) is list and [*map(type, call)] == [str, list, dict] and {*map(type, call[2])} <= {str}:
+        return call[0], call[1], call[2], size
+    raise CodecError("a malformed tool call")
 
 
-def _raise_extension(code: int, data: memoryview) -> Any:
-    if code not in _EXTENSIONS:
-        raise ValueError(f"unknown extension {code}")
-    return _EXTENSIONS[code](data)
+def _decode_small(payload: bytes, max_items: int | None) -> tuple[Any, int] | None:
+    """The value and a generous guess at its memory, if it is small and needs no Reader."""
+    if (size := len(payload)) > _SMALL or (max_items is not None and size > max_items):
+        return None
+    if (openers := len(payload.translate(None, _NOT_OPENERS))) > MAX_DEPTH:
+        return None
+    try:
+        return unpack_harmless(payload), 16 * size + _BYTES_PER_OPENER * openers
+    except NeedsCareError:
+        return None
+    except _MALFORMED as error:
+        raise _malformed(error) from None
 
 
-_unpack: Callable[[bytes | memoryview], Any] = msgpack.Decoder(ext_hook=_raise_extension).decode
+def _read(reader: Reader, payload: bytes, envelope: int) -> Any:
+    try:
+        return reader.read(memoryview(payload), MAX_DEPTH + envelope)
+    except CodecError:
+        raise
+    except _MALFORMED as error:
+        raise _malformed(error) from None
+
+
+def _malformed(error: Exception) -> CodecError:
+    return CodecError(f"malformed value: {type(error).__name__}: {str(error)[:200]}")
+
+
+def _trusted_extension(code: int, data: memoryview) -> Any:
+    if scalar := scalars.RAISE.get(code):
+        return scalar(data)
+    if code == scalars.FRAME:
+        header, body = tables.split(data)
+        return tables.unpack(_unpack_trusted(header), body, None)
+    content = _unpack_trusted(data)
+    if code not in (scalars.ROW, scalars.ROWS):
+        return (tuple, set, frozenset)[code](content)
+    fields, is_tuple, items = content
+    kind = rows.row_class(tuple(fields), is_tuple)
+    return kind(items) if code == scalars.ROW else list(map(kind, items))
+
+
+def _released_extension(code: int, data: memoryview) -> None:
+    if code >= scalars.FRACTION:
+        raise NeedsCareError
+    if code <= scalars.FROZENSET:
+        _unpack_released(data)
+
+
+_unpack_trusted: Callable[[bytes | memoryview], Any] = msgpack.Decoder(ext_hook=_trusted_extension).decode
+_unpack_released: Callable[[bytes | memoryview], Any] = msgpack.Decoder(ext_hook=_released_extension).decode
+
+decode_trusted = _unpack_trusted
+"""For a worker: the host has checked what it encoded."""

@@ -90,7 +90,8 @@ class Bridge:
 
     def start(self, name: str, arguments: Sequence[tuple[tuple[Any, ...], dict[str, Any]]]) -> list[Call]:
         limit = job.max_value_bytes if (job := self._job) else 1 << 20
-        payloads = [_encode_call(name, args, kwargs, limit) for args, kwargs in arguments]
+        dialect = codec.unpack_dialect(job.dialect) if job else None
+        payloads = [_encode_call(name, args, kwargs, limit, dialect) for args, kwargs in arguments]
         with self._starting:
             if self._job is None:
                 raise ToolError("tools can be called only while a run is under way")
@@ -180,9 +181,11 @@ class Bridge:
         self._changed.notify_all()
 
 
-def _encode_call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], limit: int) -> bytes:
+def _encode_call(
+    name: str, args: tuple[Any, ...], kwargs: dict[str, Any], limit: int, dialect: codec.Dialect | None
+) -> bytes:
     try:
-        return codec.encode([name, list(args), kwargs], limit, place=f"{name}: arguments", envelope=2)
+        return codec.encode_call(name, args, kwargs, limit, dialect)
     except codec.CodecError as error:
         raise _error_class("ValueError")(str(error)) from None
 

@@ -100,7 +100,7 @@ class Runtime:
         verbatim = job.language == "PYTHON_VERBATIM"
         encoded_inputs = next((data for kind, _, data in uploads if kind == Kind.INPUTS), None)
         try:
-            inputs = codec.decode_trusted(encoded_inputs) if encoded_inputs else {}
+            inputs = codec.decode_inputs(encoded_inputs) if encoded_inputs else {}
             code = script.compile_verbatim(job.code) if verbatim else script.compile(job.code, inputs)
         except Exception as error:
             self._outcome = failures.rejection(error)

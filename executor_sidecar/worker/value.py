@@ -62,8 +62,19 @@ class ValueReader:
 
     def _encode(self, value: object, name: str, is_meant: Callable[[], bool]) -> bytes | None:
         self._whole = value
+        losses: list[str] = []
         try:
-            return codec.encode(value, self._job.max_value_bytes, place="result", fallback=self._stand_in)
+            payload = codec.encode(
+                value,
+                self._job.max_value_bytes,
+                place="result",
+                fallback=self._stand_in,
+                dialect=codec.unpack_dialect(self._job.dialect),
+                keep_names=False,
+                losses=losses,
+            )
+            self.note = self.note or " ".join(losses)[:_MAX_NOTE].encode(errors="backslashreplace").decode()
+            return payload
         except (Exception, SystemExit, _GaveUp) as error:
             if isinstance(error, codec.CodecError) and "(max_" in str(error) and is_meant():
                 raise

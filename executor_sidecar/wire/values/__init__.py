@@ -1,0 +1,1 @@
+"""The parts of the value codec, whose front is wire/codec.py."""
