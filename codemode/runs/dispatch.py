@@ -110,7 +110,7 @@ class Dispatcher:
         if call is self._asking:
             self._asking = None
             self._hold_clock(False)
-        if type(report) is Outcome and (self.open or call.stage is Stage.RUNNING):
+        if type(report) is Outcome:  # A denial stands too, even if the executor was lost while the person decided.
             self._answer(report)
         elif not self.open or self._clock.left < 0:
             self._drop(call)
