@@ -49,15 +49,15 @@ def serve(settings: ExecutorSettings, on_listening: Callable[[Server], None] | N
     with running(settings, directory) as executor:
         server = Server(executor, keys)
         address = server.listen(settings)
-        server.grpc.start()
-        if on_listening:
+        if on_listening:  # It may add a socket, which gRPC allows only before the start.
             on_listening(server)
+        server.grpc.start()
         log, abi = server.executor.log, server.executor.pool.plan.landlock_abi
         log("listening", address=address, tls=settings.tls_enabled, landlock_abi=abi)
         if not abi:
             log("single_tenant", logging.WARNING, reason="without Landlock, scripts can read this container's files")
         while not stopping.wait(0.2):
-            pass
+            server.health.review()
         _drain(server)
 
 
@@ -65,7 +65,7 @@ def _drain(server: Server) -> None:
     """Refuse new runs as retryable, and wait for those under way."""
     admission = server.executor.admission
     admission.draining = True
-    server.health.stop_serving()
+    server.health.review()
     server.executor.log("draining", running=admission.load().running)
     while admission.load().running:
         time.sleep(0.02)

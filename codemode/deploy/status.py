@@ -45,9 +45,10 @@ def read_status(name: str, executor: Container | None, relay: Container | None) 
     if (answer := containers.probe(executor)) is None:
         return Status(name, "starting" if executor.health == "starting" else "unhealthy", **known)
     url = _url(relay, answer["tls"])
+    idle = "draining" if answer.get("draining", True) else "unhealthy"  # An older image stops serving only to drain.
     return Status(
         name,
-        "draining" if not answer["serving"] else "healthy" if url else "unreachable",
+        ("healthy" if url else "unreachable") if answer["serving"] else idle,
         url=url,
         isolation={
             "level": "per-run" if answer["landlock_abi"] else "single-tenant",

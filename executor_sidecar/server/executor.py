@@ -38,13 +38,25 @@ class Executor(ExecutorServicer):
         self.pool, self.admission = supervisor.pool, supervisor.admission
         self.terms = Terms(self.settings)
 
+    @property
+    def can_serve(self) -> bool:
+        """Whether a new run could start, given a free slot."""
+        return self.supervisor.can_start and not (self.admission.draining or self.desk.failure)
+
     def Run(self, requests: Iterator[pb.HostMessage], context: grpc.ServicerContext) -> Iterator[pb.ExecutorMessage]:
         """Serve one stream."""
+        self._require_certificate(context)
         return Stream(self, requests, context).answers()
 
     def Describe(self, request: pb.DescribeRequest, context: grpc.ServicerContext) -> pb.Description:
         """Say what this executor is and has."""
+        self._require_certificate(context)
         return pb.Description(**to_builtins(self.supervisor.describe()))
+
+    def _require_certificate(self, context: grpc.ServicerContext) -> None:
+        """The handshake has checked it, except on the socket that is there for the container's health check."""
+        if self.settings.tls_require_client_auth and "x509_pem_cert" not in context.auth_context():
+            context.abort(grpc.StatusCode.UNAUTHENTICATED, "no client certificate was shown")
 
 
 @contextmanager

@@ -5,7 +5,7 @@ that leaves while another arrives then freezes the whole server.
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import grpc
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
@@ -19,18 +19,24 @@ _KNOWN = ("", SERVICE)
 
 
 class Health(HealthServicer):
-    def __init__(self) -> None:
-        self._serving = True
+    """It is serving while `can_serve` says so. Watchers hear of a change at the next `review`."""
+
+    def __init__(self, can_serve: Callable[[], bool]) -> None:
+        self._can_serve = can_serve
+        self._was_serving = True
         self._watchers: set[threading.Event] = set()
 
-    def stop_serving(self) -> None:
-        self._serving = False
-        for watcher in self._watchers.copy():
-            watcher.set()
+    def review(self) -> None:
+        """Tell the watchers, if the status has changed."""
+        if self._was_serving != (is_serving := self._can_serve()):
+            self._was_serving = is_serving
+            for watcher in self._watchers.copy():
+                watcher.set()
 
     def Check(self, request: HealthCheckRequest, context: grpc.ServicerContext) -> HealthCheckResponse:
         if request.service not in _KNOWN:
             context.abort(grpc.StatusCode.NOT_FOUND, "no such service")
+        self.review()
         return self._answer(request)
 
     def Watch(self, request: HealthCheckRequest, context: grpc.ServicerContext) -> Iterator[HealthCheckResponse]:
@@ -51,4 +57,4 @@ class Health(HealthServicer):
     def _answer(self, request: HealthCheckRequest) -> HealthCheckResponse:
         if request.service not in _KNOWN:
             return HealthCheckResponse(status="SERVICE_UNKNOWN")
-        return HealthCheckResponse(status="SERVING" if self._serving else "NOT_SERVING")
+        return HealthCheckResponse(status="SERVING" if self._was_serving else "NOT_SERVING")

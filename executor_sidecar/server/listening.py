@@ -50,7 +50,7 @@ class Server:
             options=_OPTIONS,
             maximum_concurrent_rpcs=streams,
         )
-        self.health = health.Health()
+        self.health = health.Health(lambda: executor.can_serve)
         health_pb2_grpc.add_HealthServicer_to_server(self.health, self.grpc)
         add_ExecutorServicer_to_server(executor, self.grpc)
 
