@@ -82,8 +82,8 @@ class EmbeddedExecutor:
         link.close()
 
     def is_healthy(self) -> bool:
-        """Whether it can start runs."""
-        return self.is_open
+        """Whether it can start runs, as of the latest `describe`."""
+        return self.is_open and self.desk.can_start
 
     def describe(self, timeout: float | None = None) -> Description:
         """Ask the executor about itself. Raises what a run would."""

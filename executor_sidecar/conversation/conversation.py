@@ -161,7 +161,7 @@ class Conversation:
                 self.close(invalid("a stream carries one run at a time"))
                 return
             self._start, self._on_placed, self._asked_at = start, on_placed, time.monotonic()
-            worker = self._worker
+            worker, self._queued_ms = self._worker, 0
             try:
                 if worker and worker.has_hung_up():
                     self._advance()  # The supervisor may have said why.
@@ -258,6 +258,7 @@ class Conversation:
                 if isinstance(news, RefusalError):
                     (self.refuse if ticket else self.close)(news)
                 elif news is None and ticket:
+                    self._queued_ms = 1000 * (time.monotonic() - self._asked_at)
                     self._take_place(ticket)
                 elif news and self._run:
                     self._run.take_exit(news, self._events)
@@ -272,7 +273,6 @@ class Conversation:
     def _take_place(self, ticket: Ticket) -> None:
         assert self._start
         self._worker = ticket.worker
-        self._queued_ms = 0 if ticket.ask.taken else 1000 * (time.monotonic() - self._asked_at)
         if not (self._on_placed or self._start.files):
             self.go()
             return

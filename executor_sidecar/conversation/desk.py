@@ -8,7 +8,7 @@ import resource
 import select
 import threading
 import time
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -59,6 +59,7 @@ class Desk:
         """`patience` is how long the supervisor may be silent while it is needed."""
         self.failure: RefusalError | None = None
         self.is_ready = False
+        self.can_start = True  # As of the latest `describe`.
         self.numbers = count(1)
         self._channel = Channel(descriptor, Notice)
         if setup:
@@ -191,7 +192,7 @@ class Desk:
             else:
                 ticket.worker = spare
         if ticket.worker is None:
-            self._waiting[preload].append(ticket)
+            _queue_fairly(self._waiting[preload], ticket)
             if preload not in self._supplied:
                 self._supplied.add(preload)
                 self._untold.append(orders.Want(preload))
@@ -264,7 +265,8 @@ class Desk:
                 self._turn_away(preload, RefusalError("UNAVAILABLE", reason))
             case orders.Dropped(worker, reason) if guest := self._sessions.pop(worker, None):
                 guest.post((None, RefusalError("NOT_FOUND", reason)))
-            case orders.Described(description) if self._askers:
+            case orders.Described(description, can_start) if self._askers:
+                self.can_start = can_start
                 self._askers.popleft()(description)
 
     def _adopt(self, handover: orders.Handover, descriptors: list[int]) -> None:
@@ -286,6 +288,18 @@ class Desk:
             ticket.guest.post((ticket, None))
         elif not handover.run:
             self._shelve(worker)
+
+
+def _queue_fairly(queue: deque[Ticket], ticket: Ticket) -> None:
+    """Spares go round the tenants: a tenant's first run that waits comes before any other's second."""
+    if queue and (tenant := ticket.ask.claim.tenant):
+        own, passed = sum(other.ask.claim.tenant == tenant for other in queue), Counter[str]()
+        for place, other in enumerate(queue):
+            passed[other.ask.claim.tenant] += 1
+            if passed[other.ask.claim.tenant] > own + 1 and passed[tenant] == own:
+                queue.insert(place, ticket)
+                return
+    queue.append(ticket)
 
 
 def _make_room_after(descriptor: int | None) -> None:

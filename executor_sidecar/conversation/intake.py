@@ -13,7 +13,7 @@ from msgspec import msgpack, structs
 
 from executor_sidecar.conversation.orders import Ask, Claim, Preload
 from executor_sidecar.conversation.refusals import RefusalError, invalid
-from executor_sidecar.conversation.workspace import FilesError, Workspace
+from executor_sidecar.conversation.workspace import DiskFullError, FilesError, Workspace
 from executor_sidecar.frames import Job, Kind, frames
 from executor_sidecar.wire import PIECE_BYTES
 from executor_sidecar.wire.messages import Limits, Start
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _TENANT_LIMITS = ("max_concurrent_runs", "max_sessions")  # The executor's settings of these names are for all tenants.
 _MAX_LABEL_LENGTH = 1000
 _MAX_WHEELS = 250
+_MAX_DEPTH = 8  # Runs that are nested deeper share this depth's slots.
 # The first row that matches wins.
 _PRELOADS: list[tuple[set[str], Preload]] = [
     ({"scipy", "seaborn", "sklearn"}, "science"),
@@ -49,7 +50,8 @@ class Terms:
         if len(start.code) > (limit := self.settings.max_code_length):
             reason = f"the code is {len(start.code):,} characters; the limit is {limit:,} (max_code_length)"
             raise RefusalError("REJECTED", reason)
-        claim = Claim(start.tenant, start.depth, self._agree(start.limits), start.session and not worker, start.stored)
+        depth = start.depth and min(start.depth, _MAX_DEPTH)
+        claim = Claim(start.tenant, depth, self._agree(start.limits), start.session and not worker, start.stored)
         label = start.correlation_id[:_MAX_LABEL_LENGTH]
         if worker:
             return Ask(run, claim, False, label, worker, "", False, [])
@@ -109,6 +111,8 @@ def write_files(files: Iterable[tuple[str, Iterable[bytes]]], limits: Limits, wo
                         raise invalid(f"files are past the limit of {limits.max_files_bytes:,} bytes (max_files_bytes)")
                     file.write(piece)
                     yield len(piece)
+        except DiskFullError as error:
+            raise RefusalError("RESOURCE_EXHAUSTED", f"the executor's disk is full: {error}") from None
         except FilesError as error:
             raise invalid(str(error)) from None
 

@@ -154,12 +154,14 @@ class Exited(Message):
     verdict: Outcome | None
     code: int | None = None
     oom_killer_ran: bool = False
+    peak_memory_bytes: int = 0
 
 
 class Described(Message):
     """Answers Describe."""
 
     description: Description
+    can_start: bool
 
 
 class Heartbeat(Message):

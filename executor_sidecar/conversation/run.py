@@ -44,6 +44,7 @@ class Run:
         self._interrupted = self._hung_up = False
         self._verdict: Outcome | None = None  # Ours, which overrides the worker's own account.
         self._stop_reason = ""
+        self._peak_memory = 0  # Of a worker that has died, and can no longer be asked.
         self._pipes = {
             pipe: OutputPipe(pipe, limits.max_output_bytes, stderr=pipe == worker.stderr)
             for pipe in (worker.stdout, worker.stderr)
@@ -111,6 +112,7 @@ class Run:
     def take_exit(self, exited: orders.Exited, events: list[ExecutorMessage]) -> None:
         """Learn from the supervisor why the worker has hung up."""
         (stderr := self._pipes[self._worker.stderr]).drain(events)
+        self._peak_memory = exited.peak_memory_bytes
         self._end(
             exited.verdict or endings.outcome_of_exit(exited.code, stderr.recent, oom_killer_ran=exited.oom_killer_ran)
         )
@@ -139,7 +141,7 @@ class Run:
                 outcome = Outcome("ERROR", 1, Failure("LimitError", str(error)))
         self.status = (outcome.status == "TIMEOUT" and self._stop_reason) or outcome.status
         before, worker.cpu_ms_spent = worker.cpu_ms_spent, worker.cpu_ms()
-        usage = messages.Usage(worker.cpu_ms_spent - before, worker.peak_memory_bytes(), queued_ms)
+        usage = messages.Usage(worker.cpu_ms_spent - before, self._peak_memory or worker.peak_memory_bytes(), queued_ms)
         yield endings.finished(outcome, self._timeout, self._limits, usage, session_alive=self.worker_survives)
 
     def _hold(self, held: bool) -> None:
@@ -172,6 +174,7 @@ class Run:
     def _end(self, verdict: Outcome) -> None:
         if not self.outcome:
             self.outcome = self._verdict = verdict
+            self._peak_memory = self._peak_memory or self._worker.peak_memory_bytes()
             self._worker.signal(signal.SIGKILL)
 
     def _read_link(self, events: list[ExecutorMessage], *, is_late: bool) -> None:

@@ -1,5 +1,6 @@
 """A worker's directory, seen from outside. The script controls what is in it, so no link is ever followed."""
 
+import errno
 import os
 import stat
 import time
@@ -19,6 +20,10 @@ Version = tuple[int, int, int]
 
 class FilesError(Exception):
     """A run's files can't be transferred; the message says why."""
+
+
+class DiskFullError(FilesError):
+    """The files may be sound, but there is no room for them."""
 
 
 class Workspace:
@@ -41,7 +46,8 @@ class Workspace:
                     file.flush()
                     self._remember(name, file.fileno())
         except OSError as error:
-            raise FilesError(f"can't write {name!r} in the working directory: {error.strerror}") from None
+            kind = DiskFullError if error.errno in (errno.ENOSPC, errno.EDQUOT) else FilesError
+            raise kind(f"can't write {name!r} in the working directory: {error.strerror}") from None
         except ValueError as error:
             raise FilesError(str(error)) from None
 
@@ -151,3 +157,5 @@ def _check(sizes: dict[str, int], limits: Limits) -> None:
         raise FilesError(
             f"the run's files are {total:,} bytes; the limit is {limits.max_files_bytes:,} (max_files_bytes)"
         )
+    if total > limits.max_disk_bytes:  # The monitor may not have looked since they were written.
+        raise FilesError(f"a run may keep {limits.max_disk_bytes:,} bytes on disk (max_disk_bytes)")

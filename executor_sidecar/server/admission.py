@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 OnTurn = Callable[[RefusalError | None], object]
 
-_MAX_DEPTH = 8
 _MOST_BY_DEFAULT = 256
 _MEMORY_A_RUN, _MEMORY_A_SESSION = 16 << 20, 32 << 20  # Several times what most use.
 _MIN_BUSY_RUNS = 16
@@ -50,7 +49,8 @@ class Admission:
         self._drop_idle_session = drop_idle_session
         self._kept_slots = (self.max_running + 6) // 8  # An eighth, and at least one of two.
         # More scripts that compute would only slow each other until they time out. A number that was set overrules.
-        self._max_busy = settings.max_concurrent_runs or max(_MIN_BUSY_RUNS, 4 * monitor.capacity.cores)
+        is_paced = monitor.is_watching and not settings.max_concurrent_runs
+        self._max_busy = max(_MIN_BUSY_RUNS, 4 * monitor.capacity.cores) if is_paced else self.max_running
         self._running: set[Claim] = set()
         self._slots: Counter[tuple[str | None, int]] = Counter()  # By tenant and depth. None stands for all tenants.
         self._sessions: set[Claim] = set()
@@ -63,6 +63,11 @@ class Admission:
         if self.draining or self._waiting or self._monitor.pressure.short:
             return 0
         return min(self.max_running - self._kept_slots, _MIN_BUSY_RUNS)
+
+    @property
+    def has_queue(self) -> bool:
+        """Whether any run waits for a slot. Any thread may ask."""
+        return bool(self._waiting)
 
     def enter(self, claim: Claim, on_turn: OnTurn) -> None:
         """Call `on_turn`, now or later: with None once the claim holds a slot, or else with the refusal."""
@@ -116,12 +121,11 @@ class Admission:
                 raise _full(reason)
 
     def close_session(self, claim: Claim) -> None:
+        """Free a session's place, if the claim holds one."""
         self._sessions.discard(claim)
 
     def tick(self) -> None:
         """Act on the passing of time, and on what the monitor has seen."""
-        if short := self._monitor.pressure.short:
-            self._drop_idle_session(f"the executor was short of {short}", None)
         self._give_turns()
         patience = self._settings.queue_timeout
         while claim := next(iter(self._waiting), None):
@@ -134,6 +138,7 @@ class Admission:
                 break
 
     def load(self) -> Load:
+        """What is taken, and what there is."""
         return Load(
             running=len(self._running),
             queued=len(self._waiting),
@@ -152,10 +157,12 @@ class Admission:
             return f"{everyone} runs are under way (max_concurrent_runs)"
         if pressure.short and (own or (everyone and pressure.critical)):
             return f"it is short of {pressure.short}"
-        if own and lane.tenant and everyone >= self.max_running - self._kept_slots:
-            return f"{everyone} runs are under way, and the other slots are kept for idle tenants (max_concurrent_runs)"
-        if own and pressure.busy[lane.tenant] >= self._max_busy and not self._settings.max_concurrent_runs:
-            return f"{pressure.busy[lane.tenant]} runs keep its cores busy"
+        # The more runs a tenant has, the more of the kept slots it must leave free. So the last is for an idle one.
+        if lane.tenant and self.max_running - everyone <= min(own, self._kept_slots):
+            return f"{everyone} runs are under way, and the rest is kept for other tenants (max_concurrent_runs)"
+        # A run counts as busy until it is seen to rest, or a burst would be in before the monitor had looked.
+        if (busy := own - pressure.resting[lane.tenant, lane.depth]) >= self._max_busy:
+            return f"{busy} runs keep its cores busy"
         return None
 
     def _give_turns(self) -> None:
@@ -192,8 +199,7 @@ class Admission:
         return on_turn
 
     def _count(self, claim: Claim, change: int) -> None:
-        depth = min(claim.depth, _MAX_DEPTH)
-        for key in (None, depth), (claim.tenant, depth):
+        for key in (None, claim.depth), (claim.tenant, claim.depth):
             self._slots[key] += change
             if not self._slots[key]:  # A tenant that has gone leaves nothing behind.
                 del self._slots[key]
@@ -206,7 +212,7 @@ def default_capacity(memory: int) -> tuple[int, int]:
 
 
 def _lane_of(claim: Claim) -> _Lane:
-    return _Lane(claim.tenant, min(claim.depth, _MAX_DEPTH), claim.limits.max_concurrent_runs)
+    return _Lane(claim.tenant, claim.depth, claim.limits.max_concurrent_runs)
 
 
 def _draining() -> RefusalError:

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from executor_sidecar.server.loop import Loop
 from executor_sidecar.server.zygotes import Worker
+from executor_sidecar.worker.plan import Exit
 
 _PATIENCE_SECONDS = 1
 _RETRY_SECONDS = 0.001
@@ -20,31 +21,31 @@ class Exits:
         self._loop = loop
         self._oom_kills = _count_oom_kills()
 
-    def await_exit(self, worker: Worker, then: Callable[[int | None, bool], object]) -> None:
-        """`then` gets the code, or None if there is none in time, and whether the kernel killed it for memory."""
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        answered: list[int | None] = []
+    def await_exit(self, worker: Worker, then: Callable[[Exit, bool], object]) -> None:
+        """`then` gets the exit, with no code if there is none in time, and whether the kernel killed it for memory."""
+        deadline, unknown = time.monotonic() + _PATIENCE_SECONDS, Exit(worker.pid)
+        answered: list[Exit] = []
 
-        def conclude(code: int | None) -> None:
+        def conclude(ended: Exit) -> None:
             if not answered:
-                answered.append(code)
-                then(code, code == -signal.SIGKILL and self._one_more_oom_kill())
+                answered.append(ended)
+                then(ended, ended.code == -signal.SIGKILL and self._one_more_oom_kill())
 
-        def take(code: int | None) -> None:
-            if code is None and time.monotonic() < deadline:
+        def take(ended: Exit) -> None:
+            if ended.code is None and time.monotonic() < deadline:
                 self._loop.call_later(_RETRY_SECONDS, ask)
             else:
-                conclude(code)
+                conclude(ended)
 
         def ask() -> None:
             if worker.zygote.is_lost or worker not in worker.zygote.workers:
-                conclude(None)
+                conclude(unknown)
             else:
                 worker.zygote.ask_exit(worker.pid, take)
 
         ask()
         self._loop.call_later(_PATIENCE_SECONDS, worker.zygote.nudge)
-        self._loop.call_later(5 * _PATIENCE_SECONDS, lambda: conclude(None))
+        self._loop.call_later(5 * _PATIENCE_SECONDS, lambda: conclude(unknown))
 
     def _one_more_oom_kill(self) -> bool:
         """The kernel doesn't say who sent a SIGKILL, but it counts those that it sent for memory."""

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import _socket
 import os
 import re
 import stat
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -22,10 +24,10 @@ if TYPE_CHECKING:
 _MAX_THREADS = 256
 _MARGIN = 1.05
 _MAX_HIDDEN_FILES = 2
-_STARTING_SECONDS = 0.02  # Of CPU time. Until then a run that wants a core may be about to wait.
+_LEAST_MEMORY = 2 << 20  # The pages that any worker has copied from its zygote.
+_COMPUTING_SECONDS = 0.02  # Of CPU time. Until then a run that wants a core may be about to wait.
+_FIRST_SURVEY_SECONDS = 0.04  # Most runs have ended by then.
 _STATUS_FIELDS = re.compile(rb"^(RssAnon|VmPTE|VmSwap|Threads):\s*(\d+)", re.MULTILINE)
-# The kernel doesn't tell what a buffer holds, so each counts as full. A worker can't enlarge one.
-_BUFFER_BYTES = {stat.S_IFSOCK: 256 << 10, stat.S_IFIFO: 16 * os.sysconf("SC_PAGESIZE")}
 
 
 class Process(Protocol):
@@ -46,14 +48,18 @@ class Footprint:
 
     def __init__(self, worker: Process, limits: Limits, max_file_count: int) -> None:
         self.used: dict[Resource, int] = {"memory": 0, "disk": 0, "threads": 0}
-        self.busy = False  # Whether it computes, or would if it had a core.
+        self.cores_wanted = 1  # Its threads that compute, or would if they had a core.
+        self.is_computing = self.is_surveyed = False
+        self.nice_level = 0
         self._worker = worker
         self._limits = limits
         self._max_entries = 5 * max_file_count
         self._buffers = 0
         self._first_cpu: float | None = None
-        self._cpu = self._cpu_at_survey = self._survey_due = 0.0
-        self._runnable = False
+        self._cpu = self._cpu_at_survey = 0.0
+        self._runnable_helpers = 0
+        self._survey_due = time.monotonic() + _FIRST_SURVEY_SECONDS
+        self._is_runnable = False
 
     def measure(self) -> Outcome | None:
         """Bring the figures up to date, and return the ending of a run that is past a limit."""
@@ -61,24 +67,27 @@ class Footprint:
             cpu = time.clock_gettime(~self._worker.pid << 3 | 2)  # As clock_getcpuclockid(3) numbers that clock.
             ran, self._cpu, self._first_cpu = cpu - self._cpu, cpu, self._first_cpu or cpu
             if surveyed := cpu != self._cpu_at_survey and (began := time.monotonic()) >= self._survey_due:
-                self._cpu_at_survey, spent = cpu, time.thread_time()
+                self._cpu_at_survey, self.is_surveyed, spent = cpu, True, time.thread_time()
                 self._survey()
                 self._survey_due = began + 10 * (time.thread_time() - spent)  # A tenth of our time, at most.
             outcome = self._check_process() if ran or surveyed else None
         except FilesError as error:
             return past_limit(str(error))
         except OSError:  # The worker has just ended.
+            self.is_surveyed = True
             return None
-        self.busy = (self._runnable or ran > _STARTING_SECONDS) and cpu - self._first_cpu > _STARTING_SECONDS
+        self.cores_wanted = max(self._is_runnable + self._runnable_helpers, int(ran > _COMPUTING_SECONDS))
+        self.is_computing = self.cores_wanted > 0 and cpu - self._first_cpu > _COMPUTING_SECONDS
         return outcome
 
     def _check_process(self) -> Outcome | None:
         text = Path(f"/proc/{self._worker.pid}/status").read_bytes()
         status = {name: int(number) for name, number in _STATUS_FIELDS.findall(text)}
-        self._runnable = b"\nState:\tR" in text
+        self._is_runnable = b"\nState:\tR" in text
         self.used["threads"] = status.pop(b"Threads", 0)
         memory = (sum(status.values()) << 10) + self._buffers
-        self.used["memory"] = max(0, memory - (self._worker.max_data_bytes - self._limits.max_memory_bytes))
+        inherited = self._worker.max_data_bytes - self._limits.max_memory_bytes
+        self.used["memory"] = max(_LEAST_MEMORY, memory - inherited)
         # The margin lets RLIMIT_DATA come first, with a MemoryError that the script can handle.
         if memory > self._worker.max_data_bytes * _MARGIN:
             return Outcome("OUT_OF_MEMORY", 137)
@@ -87,10 +96,11 @@ class Footprint:
         return None
 
     def _survey(self) -> None:
-        """Go through its descriptors and its files. Raises FilesError past a limit."""
+        """Go through its threads, its descriptors and its files. Raises FilesError past a limit."""
         worker, limit = self._worker, self._limits.max_disk_bytes
+        self._runnable_helpers = sum(_is_runnable(worker.pid, thread) for thread in _helpers_of(worker.pid))
         held = {(status.st_dev, status.st_ino): status for status in _descriptors_of(worker.pid)}.values()
-        self._buffers = sum(_BUFFER_BYTES.get(stat.S_IFMT(status.st_mode), 0) for status in held)
+        self._buffers = sum(_buffer_bytes().get(stat.S_IFMT(status.st_mode), 0) for status in held)
         unlinked = [status for status in held if stat.S_ISREG(status.st_mode) and not status.st_nlink]
         named = (status for directory in (worker.work, worker.home) for _, status in walk(directory))
         used = 0
@@ -108,7 +118,31 @@ class Footprint:
 
 
 def past_limit(message: str) -> Outcome:
+    """The outcome of a run that is ended at a limit other than time or memory."""
     return Outcome("ERROR", 137, Failure("LimitError", message))
+
+
+@cache
+def _buffer_bytes() -> dict[int, int]:
+    """By type of file. The kernel doesn't tell what a buffer holds, so each counts as full. None can be enlarged."""
+    probe = _socket.socket(_socket.AF_UNIX)
+    try:
+        size = probe.getsockopt(_socket.SOL_SOCKET, _socket.SO_SNDBUF)
+    finally:
+        probe.close()
+    # The write that fills a socket may pass its size by half.
+    return {stat.S_IFSOCK: size * 3 // 2, stat.S_IFIFO: 16 * os.sysconf("SC_PAGESIZE")}
+
+
+def _helpers_of(pid: int) -> set[str]:
+    return set(os.listdir(f"/proc/{pid}/task")) - {str(pid)}
+
+
+def _is_runnable(pid: int, thread: str) -> bool:
+    try:
+        return Path(f"/proc/{pid}/task/{thread}/stat").read_bytes().rpartition(b") ")[2].startswith(b"R")
+    except OSError:
+        return False
 
 
 def _descriptors_of(pid: int) -> Iterator[os.stat_result]:

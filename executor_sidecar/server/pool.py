@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import select
 import shutil
@@ -17,6 +18,7 @@ from msgspec import msgpack, structs
 from executor_sidecar.conversation.orders import Barren, Handover, Notice, Preload
 from executor_sidecar.frames import Job, Kind, frame
 from executor_sidecar.server import requirements
+from executor_sidecar.server.logs import Log
 from executor_sidecar.server.loop import Loop
 from executor_sidecar.server.requirements import CannotConfineError
 from executor_sidecar.server.zygotes import Worker, Zygote
@@ -70,6 +72,7 @@ class Pool:
         first: Zygote,
         loop: Loop,
         announce: Callable[[Notice, list[int]], object],
+        log: Log,
         *,
         confined: bool,
     ) -> None:
@@ -91,6 +94,7 @@ class Pool:
         self.workers: dict[int, Worker] = {}
         self._loop = loop
         self._announce = announce
+        self._log = log
         self._numbers = count(1)
         self._supplies = {name: _Supply(name, _HEAVY_SPARES if name else settings.warm_workers) for name in _MODULES}
         self._zygotes: dict[Zygote, _Supply] = {}  # Also those that were replaced, while their workers last.
@@ -216,8 +220,8 @@ class Pool:
                     zygote.channel.send(remains)
                 if number in zygote.unborn:
                     self._miss(supply, number, zygote.unborn.pop(number), f"can't make a worker: {reason}")
-            case Exit(pid, code) if asker := zygote.exit_askers.pop(pid, None):
-                asker(code)
+            case Exit(pid) if asker := zygote.exit_askers.pop(pid, None):
+                asker(report)
 
     def _welcome(self, zygote: Zygote, supply: _Supply, born: Born, descriptors: list[int]) -> None:
         try:
@@ -246,6 +250,8 @@ class Pool:
         """A worker was ordered and won't come. That touches no other."""
         supply.spares.discard(number)
         supply.failures += 1
+        if supply.failures == _MAX_FAILURES:
+            self._log("cannot_make_workers", logging.WARNING, reason=reason)
         if then:
             then(reason, [])
         elif supply.failures < _MAX_FAILURES:
@@ -265,7 +271,8 @@ class Pool:
         """The zygote has died, and its workers with it."""
         zygote.is_lost = True
         while zygote.exit_askers:
-            zygote.exit_askers.popitem()[1](None)
+            pid, asker = zygote.exit_askers.popitem()
+            asker(Exit(pid))
         self._replace(
             zygote, "the zygote process has ended" if zygote.is_fertile else "the zygote process didn't start"
         )
@@ -287,6 +294,7 @@ class Pool:
                 if then or not zygote.is_fertile:
                     self._miss(supply, number, then, reason)
             if zygote.is_fertile:
+                self._log("zygote_replaced", logging.WARNING, reason=reason)
                 self.refill(supply.preload)
         self._close_if_spent(zygote)
 

@@ -31,7 +31,7 @@ from executor_sidecar.server.watched import Lease, WatchedRun
 from executor_sidecar.server.zygotes import Worker, Zygote
 from executor_sidecar.wire import HEARTBEAT_SECONDS
 from executor_sidecar.wire.messages import Description
-from executor_sidecar.worker.plan import Special
+from executor_sidecar.worker.plan import Exit, Special
 
 if TYPE_CHECKING:
     from executor_sidecar.server.libraries import LibraryCache
@@ -57,9 +57,9 @@ class Supervisor:
         """Raises CannotConfineError."""
         self.settings = settings
         self.loop = Loop()
-        self.pool = Pool(settings, directory, zygote, self.loop, self._tell, confined=confined)
         self.log = Log(settings.log_level)
-        self.monitor = Monitor(settings, directory, confined=confined)
+        self.pool = Pool(settings, directory, zygote, self.loop, self._tell, self.log, confined=confined)
+        self.monitor = Monitor(settings, directory, self._heed_monitor, confined=confined)
         self.admission = Admission(settings, self.monitor, self._drop_idle_session)
         self._exits = Exits(self.loop)
         self._desk = desk
@@ -85,8 +85,8 @@ class Supervisor:
 
     @property
     def can_start(self) -> bool:
-        """False while its loop is held up, or workers can't be made."""
-        return self.pool.can_fork and self.loop.busy_for() < _STUCK_SECONDS
+        """False while its loop is held up, or workers can't be made or watched."""
+        return self.pool.can_fork and self.monitor.thread.is_alive() and self.loop.busy_for() < _STUCK_SECONDS
 
     def serve(self) -> None:
         """Follow the desk's orders until it hangs up."""
@@ -139,7 +139,9 @@ class Supervisor:
                 case orders.AskExit() if run := self._runs.get(order.run):
                     self._exits.await_exit(run.worker, partial(self._report_exit, run))
                 case orders.Describe():
-                    self.loop.in_thread(self.describe, lambda answer: self._tell(orders.Described(answer)))
+                    self.loop.in_thread(
+                        self.describe, lambda found: self._tell(orders.Described(found, self.can_start))
+                    )
 
     # A run's life.
 
@@ -214,6 +216,7 @@ class Supervisor:
     def _refuse(self, run: WatchedRun, refusal: RefusalError) -> None:
         """The desk answers with End, which frees what the run holds."""
         self._tell(orders.Refused(run.ask.run, refusal.code, str(refusal)))
+        self._note("run_refused", run.claim, correlation_id=run.ask.correlation_id, reason=str(refusal))
 
     def _begin(self, run: WatchedRun, begin: orders.Begin) -> None:
         run.worker = worker = self.pool.workers[begin.worker]
@@ -226,12 +229,12 @@ class Supervisor:
             else:
                 self.loop.call_later(_QUICK_RUN_SECONDS, partial(self.pool.refill, supply))
 
-    def _report_exit(self, run: WatchedRun, code: int | None, oom_killer_ran: bool) -> None:
+    def _report_exit(self, run: WatchedRun, ended: Exit, oom_killer_ran: bool) -> None:
         if run.worker.zygote.is_lost and not run.verdict:
             self._refuse(run, RefusalError("UNAVAILABLE", "the zygote process has ended"))
         else:
             run.worker.signal(signal.SIGKILL)  # It may have closed its link and gone on.
-            self._tell(orders.Exited(run.ask.run, run.verdict, code, oom_killer_ran))
+            self._tell(orders.Exited(run.ask.run, run.verdict, ended.code, oom_killer_ran, ended.peak_memory_bytes))
 
     def _end(self, run: WatchedRun, status: str, *, keep: bool) -> None:
         ask, lease = run.ask, run.lease
@@ -252,8 +255,13 @@ class Supervisor:
         self.admission.leave(ask.claim)
         if run.began:
             ms = round(1000 * (self._last_end - run.began), 1)
-            tenant = {"tenant": ask.claim.tenant} if ask.claim.tenant else {}
-            self.log("run_finished", logging.INFO, correlation_id=ask.correlation_id, status=status, ms=ms, **tenant)
+            why = {"reason": _reason_for(run.verdict)} if run.verdict else {}
+            self._note("run_finished", ask.claim, correlation_id=ask.correlation_id, status=status, ms=ms, **why)
+
+    def _note(self, event: str, claim: orders.Claim, **fields: object) -> None:
+        if claim.tenant:
+            fields["tenant"] = claim.tenant
+        self.log(event, logging.INFO, **fields)
 
     def _release(self, lease: Lease) -> None:
         self.monitor.remove(lease)
@@ -275,6 +283,12 @@ class Supervisor:
         self._is_ticking = bool(self._runs)
         if self._is_ticking:
             self.loop.call_later(_TICK_SECONDS, self._tick)
+
+    def _heed_monitor(self) -> bool:
+        """On the monitor's thread. Runs that wait for a slot may go in on what it has just seen."""
+        if has_queue := self.admission.has_queue:
+            self.loop.call_soon_threadsafe(self.admission.tick)
+        return has_queue
 
     def _publish_leeway(self) -> None:
         if self._leeway != (leeway := self.admission.unasked):
@@ -299,6 +313,7 @@ class Supervisor:
         if self._idle.pop(lease.worker.id, None):
             self._tell(orders.Dropped(lease.worker.id, reason))
             self._release(lease)
+            self._note("session_dropped", lease.claim, reason=reason)
 
 
 def _reason_for(verdict: Outcome) -> str:

@@ -41,6 +41,9 @@ class Lease:
         """Drop the session if it is still idle. Any thread may call this."""
         self._drop(self, outcome)
 
+    def slow_down(self, nice_level: int) -> None:
+        """An idle session is stopped, and uses no core."""
+
 
 class WatchedRun:
     """It lasts from Ask to End. The monitor has it from Begin on."""
@@ -58,6 +61,10 @@ class WatchedRun:
     def end(self, outcome: Outcome) -> None:
         """Kill the worker, for this reason. Any thread may call this."""
         self._loop.call_soon_threadsafe(lambda: self._kill(outcome))
+
+    def slow_down(self, nice_level: int) -> None:
+        """Lower the worker's priority. Any thread may call this."""
+        self._loop.call_soon_threadsafe(lambda: self.worker.slow_down(nice_level))
 
     def enforce_deadline(self) -> None:
         """Do what the conversation should have done by now. Its process may be stopped, or busy."""

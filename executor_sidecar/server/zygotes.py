@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from executor_sidecar.directories import remove_tree
 from executor_sidecar.frames.channel import Channel, socket_pair
 from executor_sidecar.launch import python_command
-from executor_sidecar.worker.plan import AskExit, Fork, Plan, Report, Retire, Special
+from executor_sidecar.worker.plan import AskExit, Exit, Fork, Plan, Report, Retire, Special
 
 _ENVIRONMENT = {
     "LANG": "C.UTF-8",
@@ -46,7 +46,7 @@ class Zygote:
         self.is_lost = False
         self.unborn: dict[int, Callable[[Worker | str, list[int]], object] | None] = {}  # None is for a spare.
         self.workers: set[Worker] = set()
-        self.exit_askers: dict[int, Callable[[int | None], object]] = {}
+        self.exit_askers: dict[int, Callable[[Exit], object]] = {}
         self.silent_since = 0.0
         # Where this interpreter itself is found; none of the rest is the workers' business.
         location = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONHOME") if name in os.environ}
@@ -82,8 +82,8 @@ class Zygote:
         self.unborn[number] = then
         self.channel.send(Fork(number, special))
 
-    def ask_exit(self, pid: int, then: Callable[[int | None], object]) -> None:
-        """`then` gets the exit code, negative for a signal, or None while the worker lives."""
+    def ask_exit(self, pid: int, then: Callable[[Exit], object]) -> None:
+        """`then` gets the answer, also while the worker lives."""
         self.exit_askers[pid] = then
         self.channel.send(AskExit(pid))
 
@@ -131,6 +131,13 @@ class Worker:
         if self in self.zygote.workers and not self.zygote.is_lost:
             with suppress(ProcessLookupError):
                 (os.killpg if number == signal.SIGKILL else os.kill)(self.pid, number)
+
+    def slow_down(self, nice_level: int) -> None:
+        """Put all its threads this far below the executor's own priority. Only root could raise them again."""
+        if self in self.zygote.workers and not self.zygote.is_lost:
+            with suppress(OSError):
+                if (level := os.nice(0) + nice_level) > os.getpriority(os.PRIO_PGRP, self.pid):
+                    os.setpriority(os.PRIO_PGRP, self.pid, level)
 
     def has_unread_frames(self) -> bool:
         """Whether it has said something that its conversation has yet to read."""

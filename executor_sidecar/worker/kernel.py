@@ -11,6 +11,7 @@ _fork_holding_the_gil = ctypes.PyDLL(None, use_errno=True).fork
 PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS = 1, 4, 22, 38
 _CAPABILITY_VERSION_3 = 0x20080522
 _SECCOMP_MODE_FILTER = 2
+_WAITID = {"x86_64": 247, "aarch64": 95}
 
 
 class _FilterProgram(ctypes.Structure):
@@ -36,6 +37,14 @@ def prctl(option: int, first: int, second: int = 0) -> None:
 def fork() -> int:
     """For a process with one thread. It skips Python's at-fork hooks, which dirty a fifth of a worker's pages."""
     return _checked(_fork_holding_the_gil(), "fork")
+
+
+def peak_memory_of_ended(pid: int) -> int:
+    """Of a child that has yet to be reaped. Only the bare system call gives its usage and leaves it so."""
+    usage = (ctypes.c_long * 18)()  # A struct rusage, whose fifth word is the peak in KiB.
+    if number := _WAITID.get(os.uname().machine):
+        syscall("waitid", number, os.P_PID, pid, None, os.WEXITED | os.WNOWAIT | os.WNOHANG, ctypes.addressof(usage))
+    return int(usage[4]) << 10
 
 
 def drop_capabilities() -> None:

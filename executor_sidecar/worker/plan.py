@@ -77,7 +77,8 @@ class Exit(msgspec.Struct, tag=True):
     """A worker's exit code, negative for a signal, or None while it lives."""
 
     pid: Pid
-    code: int | None
+    code: int | None = None
+    peak_memory_bytes: int = 0
 
 
 Report = Born | Stillborn | Exit

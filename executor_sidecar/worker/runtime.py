@@ -19,7 +19,7 @@ from msgspec import msgpack
 
 from executor_sidecar.frames import INTERRUPT, Failure, Job, Kind, Outcome
 from executor_sidecar.wire import codec
-from executor_sidecar.worker import drawing, failures, figures, javascript, loop_clock, repeatable, streams
+from executor_sidecar.worker import drawing, failures, figures, javascript, loop_clock, machine, repeatable, streams
 from executor_sidecar.worker.bridge import Bridge
 from executor_sidecar.worker.hurrying import Hurry
 from executor_sidecar.worker.link import Link, Message
@@ -74,7 +74,7 @@ class Runtime:
         if "TZ" in job.env:
             time.tzset()
         if job.language == "JAVASCRIPT":
-            javascript.run(extra.node, job.code, self._plan.max_memory_bytes)
+            javascript.run(extra.node, job.code, min(self._plan.max_memory_bytes, machine.memory_bytes()))
         self._begin_repeatably(job, uploads, first=first)
         self._bridge.open(job)
         report = self._run(job, uploads)

@@ -75,7 +75,7 @@ class Zygote:
                 case Fork(number, special):
                     self._fork(number, special or _NO_EXTRAS, orders)
                 case AskExit(pid):
-                    orders.send(msgpack.encode(Exit(pid, _exit_code(pid))))
+                    orders.send(msgpack.encode(_exit_of(pid)))
                 case Retire(pid, directories):
                     self._dying[pid] = directories
 
@@ -98,7 +98,8 @@ class Zygote:
 
     def _become_worker(self, number: int, extra: Special, recipient: socket.socket) -> NoReturn:
         try:
-            os.setsid()
+            # A session of its own would be a scheduling group too, where no priority counts against other workers.
+            os.setpgid(0, 0)
             kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGKILL)
             if os.getppid() != self._pid:
                 os._exit(1)
@@ -161,8 +162,9 @@ class Zygote:
             self._dying[cleaner] = ()
 
 
-def _exit_code(pid: int) -> int | None:
+def _exit_of(pid: int) -> Exit:
     ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT | os.WNOHANG)
     if ended is None:
-        return None
-    return ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
+        return Exit(pid)
+    code = ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
+    return Exit(pid, code, kernel.peak_memory_of_ended(pid))

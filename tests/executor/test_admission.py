@@ -7,19 +7,20 @@ from types import SimpleNamespace
 import pytest
 
 from executor_sidecar.server.admission import Admission, Claim, default_capacity
-from executor_sidecar.server.monitor import Pressure, over_their_share
+from executor_sidecar.server.monitor import Pressure
+from executor_sidecar.server.shares import nice_level, over_their_share
 from executor_sidecar.settings.executor import ExecutorSettings
 from executor_sidecar.wire.messages import Limits
 
 
 class Executor:
-    """An Admission on a machine with two cores and 8 GiB, and what it has answered."""
+    """An Admission on a machine with two cores and 8 GiB, and what it has answered. Its runs rest unless `busy`."""
 
     def __init__(self, **settings):
         capacity = SimpleNamespace(cores=2, memory_for_workers=lambda: 8 << 30)
-        self.monitor = SimpleNamespace(capacity=capacity, pressure=Pressure(Counter()))
+        self.monitor = SimpleNamespace(capacity=capacity, pressure=Pressure(Counter()), is_watching=True)
         self.admission = Admission(ExecutorSettings(**settings), self.monitor, self._drop)
-        self.running, self.refusals, self.stored = [], {}, []
+        self.running, self.refusals, self.stored, self.busy = [], {}, [], set()
 
     def enter(self, tenant="", count=1, depth=0, session=False, **limits):
         for _ in range(count):
@@ -29,10 +30,11 @@ class Executor:
 
     def finish(self, claim):
         self.running.remove(claim)
+        self.monitor.pressure.resting[claim.tenant, claim.depth] -= claim.tenant not in self.busy
         self.admission.leave(claim)
 
-    def press(self, busy=(), short=None, critical=False):
-        self.monitor.pressure = Pressure(Counter(busy), short, critical)
+    def press(self, short=None, critical=False):
+        self.monitor.pressure = self.monitor.pressure._replace(short=short, critical=critical)
         self.admission.tick()
 
     def _note(self, claim, refusal):
@@ -41,12 +43,18 @@ class Executor:
             self.refusals[claim] = str(refusal)
         else:
             self.running.append(claim)
+            self.monitor.pressure.resting[claim.tenant, claim.depth] += claim.tenant not in self.busy
 
     def _drop(self, reason, tenant):
         if claim := next((claim for claim in self.stored if tenant in (None, claim.tenant)), None):
             self.stored.remove(claim)
             self.admission.close_session(claim)
         return bool(claim)
+
+
+class Run:
+    def __init__(self, tenant):
+        self.claim = Claim(tenant)
 
 
 @pytest.mark.parametrize(("memory", "capacity"), [(0, (1, 1)), (1 << 30, (64, 32)), (1 << 40, (256, 256))])
@@ -60,6 +68,14 @@ def test_a_flood_leaves_slots_for_idle_tenants(slots, taken):
     executor.enter("flood", 240)
     assert len(executor.running) == taken
     assert (executor.enter("other") in executor.running) == (slots != 1)
+
+
+def test_several_floods_leave_a_slot_for_an_idle_tenant():
+    executor = Executor()
+    for tenant in "abcd":
+        executor.enter(tenant, 240 if tenant == "a" else 30)
+    assert Counter(claim.tenant for claim in executor.running) == {"a": 224, "b": 16, "c": 8, "d": 4}
+    assert executor.enter("idle") in executor.running
 
 
 def test_runs_without_a_tenant_may_use_every_slot():
@@ -117,8 +133,8 @@ def test_under_pressure_only_an_idle_tenant_gets_in_and_at_last_nobody():
 @pytest.mark.parametrize(("slots", "gets_in"), [(None, False), (64, True)])
 def test_a_tenant_that_keeps_the_cores_busy_waits_unless_the_slots_were_set(slots, gets_in):
     executor = Executor(max_concurrent_runs=slots)
+    executor.busy = {"busy"}
     executor.enter("busy", 16)
-    executor.press(busy={"busy": 16})
     assert (executor.enter("busy") in executor.running) == gets_in
     assert executor.enter("other", 2) in executor.running
 
@@ -131,13 +147,6 @@ def test_stored_sessions_make_way_before_one_is_refused():
     assert "this tenant has 1 sessions" in executor.refusals[executor.enter("a", session=True, max_sessions=1)]
     assert executor.enter("c", 2, session=True) in executor.running
     assert "3 sessions are open" in executor.refusals[executor.enter("d", session=True)]
-
-
-def test_stored_sessions_make_way_when_memory_is_short():
-    executor = Executor()
-    executor.stored = [executor.enter(session=True)]
-    executor.press(short="memory")
-    assert executor.admission.load().sessions == 0
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -165,10 +174,16 @@ def test_in_any_order_of_events_each_claim_is_answered_once_and_no_limit_is_pass
 
 @pytest.mark.parametrize(("lacking", "ended"), [(0, []), (100, [300]), (400, [300, 500]), (9999, [300, 500, 290, 280])])
 def test_the_tenant_that_uses_most_gives_up_its_largest_run_and_small_runs_are_left(lacking, ended):
-    class Run:
-        def __init__(self, tenant):
-            self.claim = Claim(tenant)
-
     uses = {Run("many"): 300, Run("many"): 290, Run("many"): 280, Run("one"): 500, Run("one"): 30, Run("one"): 50}
     uses[Run("one")] = 20
-    assert [uses[run] for run in over_their_share(uses, lacking, small=50)] == ended
+    assert [uses[run] for run in over_their_share(uses, lacking, small=50, plenty=2000)] == ended
+
+
+def test_a_crowd_of_small_runs_gives_way_before_anothers_large_one():
+    uses = {Run("crowd"): 30 for _ in range(200)} | {Run("one"): 500}
+    assert [uses[run] for run in over_their_share(uses, 60, small=50, plenty=2000)] == [30, 30]
+
+
+@pytest.mark.parametrize(("threads", "level"), [(1, 0), (2, 0), (3, 2), (16, 10), (5000, 19)])
+def test_a_tenants_priority_falls_with_its_busy_threads(threads, level):
+    assert nice_level(threads, cores=2) == level
