@@ -220,6 +220,7 @@ class Codemode:
     ) -> ExecutionResult:
         """Continue a run that awaits approval. A call whose id is in neither list stays pending.
 
+        The ids are those of `pending` and `upcoming`. Each covers one call, with exactly the arguments shown.
         `claim(id) -> bool` decides, before anything runs, whether this is the one attempt that may go on.
         If this raises, no tool was called.
         """

@@ -36,6 +36,8 @@ class ClientConfig(ExecutorSettings):
     max_value_items: PositiveInt = 5_000_000
     keep_frames: bool = False
     max_text_length: PositiveInt = 16_000
+    show_samples: bool = True
+    max_look_ahead: Annotated[float, Field(ge=0, le=3600)] = 5
     max_journal_bytes: PositiveInt = 128 * MIB
     continuation_secret: SecretStr | None = None
     previous_continuation_secret: SecretStr | None = None

@@ -47,6 +47,8 @@ class ToolCall:
     status: CallStatus = "unknown"
     duration_ms: float = 0.0
     error: str | None = None
+    replayed: bool = False
+    """An earlier try made the call, and this one got the result from its record."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +91,12 @@ class ExecutionResult:
     """For a script that gave no value: a line for each variable that it set, with its type and size."""
     value_note: str = field(default="", compare=False)
     """Why the value, or a part of it, couldn't be read."""
+    upcoming: list[ToolCall] = field(default_factory=list)
+    """At a pause, the calls that need approval and would come next. `resume` takes their ids too."""
+    continue_token: str | None = field(default=None, compare=False)
+    """After a failure with effects, what a corrected script gives `tools['__continue__']`. `text` offers it."""
+    result_shapes: dict[str, str] = field(default_factory=dict, compare=False)
+    """After a failure, the keys and types of what each tool returned, as `text` shows them."""
 
     @property
     def success(self) -> bool:

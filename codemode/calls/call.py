@@ -3,7 +3,7 @@
 import builtins
 import enum
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from codemode._util.text import shorten
 from codemode.record.journal import Entry
@@ -14,6 +14,10 @@ from executor_sidecar.wire import codec
 
 Arguments = dict[str, Any]
 _MAX_MESSAGE = 4000
+# These follow the tool's name in a call's error, and the record is read by them.
+RAN_BUT = " ran, but "  # It took effect all the same.
+HELD_BACK = " was held back"  # A second try refused it.
+STAND_IN = codec.encode([True], 16)  # The reply with no result, for a script that is looking ahead.
 
 
 class Stage(enum.IntEnum):
@@ -22,6 +26,7 @@ class Stage(enum.IntEnum):
     HELD = enum.auto()  # New calls wait until a replay has caught up with the record.
     QUEUED = enum.auto()  # It waits for one of max_concurrent_calls.
     CHECKING = enum.auto()
+    IN_DOUBT = enum.auto()  # In a second try, it waits for the script to repeat its tool's earlier calls.
     IN_LINE = enum.auto()  # The approver is asked about one call at a time.
     ASKING = enum.auto()
     RUNNING = enum.auto()  # The only stage in which an effect can happen.
@@ -33,7 +38,8 @@ class Stage(enum.IntEnum):
 NEXT_STAGES = {
     Stage.HELD: {Stage.QUEUED, Stage.DROPPED},
     Stage.QUEUED: {Stage.CHECKING, Stage.ANSWERED, Stage.DROPPED},
-    Stage.CHECKING: {Stage.RUNNING, Stage.IN_LINE, Stage.PENDING, Stage.ANSWERED, Stage.DROPPED},
+    Stage.CHECKING: {Stage.RUNNING, Stage.IN_DOUBT, Stage.IN_LINE, Stage.PENDING, Stage.ANSWERED, Stage.DROPPED},
+    Stage.IN_DOUBT: {Stage.RUNNING, Stage.IN_LINE, Stage.PENDING, Stage.ANSWERED, Stage.DROPPED},
     Stage.IN_LINE: {Stage.ASKING, Stage.ANSWERED, Stage.DROPPED},
     Stage.ASKING: {Stage.RUNNING, Stage.ANSWERED, Stage.DROPPED},
     Stage.RUNNING: {Stage.ANSWERED},
@@ -41,6 +47,13 @@ NEXT_STAGES = {
     Stage.PENDING: set(),
     Stage.DROPPED: set(),
 }
+
+
+class Likeness(NamedTuple):
+    """What a second try compares a call by."""
+
+    forms: list[bytes]  # Calls to one tool are equal if they share one of these digests.
+    arguments: dict[str, str]  # As text, to show a difference.
 
 
 @dataclass(slots=True, eq=False)
@@ -57,6 +70,9 @@ class Call:
     recorded: bool = False  # An earlier attempt left the entry.
     may_run: bool = True
     stage: Stage = Stage.HELD
+    level: int = 0  # How many times the script wrote `.anew`.
+    compared: bool = False  # It belongs to a second try, so its check works out its likeness.
+    likeness: Likeness | None = None
     # The check sets these, for the jobs that follow it.
     spec: ToolSpec = field(init=False)
     given: Arguments = field(init=False)
@@ -108,6 +124,7 @@ class Outcome:
     duration_ms: float = 0
     arguments: Arguments | Packed | None = None
     raised: str = ""  # The class of the exception behind a failure.
+    earlier: bytes = b""  # The failed run's record, in answer to `__continue__`.
 
 
 Report = Checked | Approved | Outcome

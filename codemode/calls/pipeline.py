@@ -1,6 +1,6 @@
 """The application's side of a call: check it, ask about it, and invoke its tool.
 
-    decode -> resolve -> validate -> approve -> write ahead -> middleware -> tool -> encode -> record -> reply
+    decode -> resolve -> validate -> match -> approve -> write ahead -> middleware -> tool -> encode -> record -> reply
 
 The run machine decides which of the three jobs comes next. Each gives one report, whatever raises.
 """
@@ -13,8 +13,9 @@ from typing import Any, Protocol
 
 from codemode._util import steps, threads
 from codemode._util.steps import Steps, calling, off_loop
-from codemode.calls import overdue, showing
+from codemode.calls import overdue, second_try, showing
 from codemode.calls.call import (
+    RAN_BUT,
     Approved,
     Arguments,
     Call,
@@ -33,7 +34,7 @@ from codemode.errors import ComponentNotFoundError, OutcomeUnknownError
 from codemode.record.packed import Packed, arguments_of
 from codemode.registry.lazy import SCALARS, is_small, read_iterators
 from codemode.registry.tools import ToolSpec
-from codemode.registry.view import META_TOOLS, View
+from codemode.registry.view import CONTINUE, META_TOOLS, View
 from codemode.result import ToolCall
 from executor_sidecar.wire import codec
 
@@ -68,6 +69,7 @@ class Pipeline:
     approver: Approver | None = None
     keeper: Keeper | None = None
     tenant: str | None = None
+    recall: second_try.Recall | None = None  # A session has none.
     max_value_bytes: int = 0
     dialect: codec.Dialect | None = None
     under_way: overdue.UnderWay = field(default_factory=dict)
@@ -110,6 +112,11 @@ class Pipeline:
         self._recorded_bytes += call.size
         packs = self._recorded_bytes > _UNPACKED_BYTES and call.size > _NEVER_PACKED_BYTES
         try:
+            if name == CONTINUE and name not in self.view:
+                opened: Outcome = yield off_loop(
+                    second_try.open_token, call, [*args, *arguments.values()], self.recall, self.view
+                )
+                return opened
             spec = call.spec = self._find(name)
             if refusal := overdue.refusal(self.tenant, name, self.config.max_overdue_calls):
                 outcome = failure(call, refusal)
@@ -124,6 +131,8 @@ class Pipeline:
                 else:
                     call.given = spec.parameters.bind(*self._decode(call)[1:3])
                 call.validated = spec.parameters.validate(call.given)
+                if call.compared and name not in META_TOOLS:
+                    call.likeness = second_try.likeness(arguments, call.validated)
                 if call.decision or (spec.requires_approval and (yield from _needs_approval(spec, call.validated))):
                     return _for_approval(call, packs)
                 coerced = _coerced_scalars(arguments, call.validated)
@@ -178,7 +187,7 @@ class Pipeline:
             try:
                 reply = self._encode(value) if is_small(value) else (yield off_loop(self._encode, value))
             except codec.CodecError as error:
-                return failure(call, f"{recorded.name} ran, but {error}", error)
+                return failure(call, f"{recorded.name}{RAN_BUT}{error}", error)
             return Outcome(call, "ok", reply)
         except ComponentNotFoundError as error:
             return failure(call, _words(error))

@@ -3,8 +3,9 @@
 import dataclasses
 import re
 import sys
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from codemode.calls.call import Arguments, Call
@@ -18,8 +19,14 @@ _ADDRESS = re.compile(r" at 0x[0-9a-f]+")  # It differs from one process to the 
 
 def shown(call: Call, validated: Arguments) -> Arguments:
     """All that the tool would get, as plain data: defaults too, and fields that a model hides when serialised."""
-    whole = copied(_disclose(getattr(validated, "model", validated)))
+    whole = copied(disclosed(validated))
     return {name: whole[name] for name in call.given if name in whole} | whole
+
+
+def disclosed(validated: Arguments, describe: Callable[[object], str] = repr) -> Arguments:
+    """Validated arguments as plain data. `describe` gives the text for an object that has no such form."""
+    whole: Arguments = _disclose(getattr(validated, "model", validated), describe)
+    return whole
 
 
 def copied(arguments: Arguments) -> Arguments:
@@ -67,28 +74,29 @@ def _filled(given: Any, now: Any, approved: Any) -> Any:
     return given
 
 
-def _disclose(value: Any) -> Any:
+def _disclose(value: Any, describe: Callable[[object], str] = repr) -> Any:
     if type(value) in SCALARS or tables.library_of(value):
         return value
+    inner = partial(_disclose, describe=describe)
     if is_model(value):
         if value.__pydantic_root_model__:
-            return _disclose(value.root)
+            return inner(value.root)
         fields = type(value).model_fields
-        return {(name in fields and fields[name].alias) or name: _disclose(item) for name, item in value}
+        return {(name in fields and fields[name].alias) or name: inner(item) for name, item in value}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: _disclose(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return {field.name: inner(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
-        return {key: _disclose(item) for key, item in value.items()}
+        return {key: inner(item) for key, item in value.items()}
     if isinstance(value, list | tuple) or type(value).__name__ == "deque":
-        return (tuple if isinstance(value, tuple) else list)(map(_disclose, value))
+        return (tuple if isinstance(value, tuple) else list)(map(inner, value))
     # Reading a default that is a cursor or a counter would change it.
     if not (isinstance(value, Iterator) or (isinstance(value, Iterable) and not isinstance(value, Collection))):
         with suppress(codec.CodecError):
             codec.encode(value, sys.maxsize, dialect=codec.LOSSLESS)
             return value
         if isinstance(value, set | frozenset):
-            return sorted(map(_disclose, value), key=repr)
-    return _ADDRESS.sub("", repr(value))
+            return sorted(map(inner, value), key=repr)
+    return _ADDRESS.sub("", describe(value))
 
 
 def _encoded(value: object) -> bytes:

@@ -23,6 +23,7 @@ The script reaches everything else through the global `tools`. Do as much of the
 - `tools["name"](arg=value)` calls a tool and returns its result as plain Python data, with no `await`.
 - `tools["name"].map([{"arg": 1}, {"arg": 2}])` makes many calls at once, and returns their results in order.
 - A call that fails raises `ToolError`. Calls made before an error have taken effect; don't repeat them."""
+_SECOND_TRY = " The error then gives a line to begin the corrected script with, which sees to that."
 _SEARCHING = """\
 There are {count:,} tools. Don't guess their names or arguments: find them first, with a script such as
 ```python
@@ -55,7 +56,7 @@ def instructions(view: View, config: ClientConfig, executor: packages.Executor, 
     full = f"{opening}\n{_imports(config, executor, _ROOM_FOR_PACKAGES)}"
     if not specs:
         return full
-    full += f"\n\n{_CALLING}\n\n"
+    full += f"\n\n{_CALLING}{_SECOND_TRY * (not session)}\n\n"
     brief = full
     if config.max_description_length:
         brief = f"{opening}\n{_imports(config, executor, _BRIEF_ROOM_FOR_PACKAGES)}\n\n{_BRIEF_CALLING}\n\n"

@@ -24,7 +24,7 @@ from codemode.runs.resuming import Claim
 # What LangGraph puts into a node's config. Outside a graph these are absent, and LangGraph isn't imported.
 _CHECKPOINTER, _RUNTIME, _SCRATCHPAD = "__pregel_checkpointer", "__pregel_runtime", "__pregel_scratchpad"
 _CHANNEL = "__codemode__"
-_HOW_TO_ANSWER = 'resume with {"approve": [id, ...], "deny": [id, ...]}, naming pending calls, each in one list'
+_HOW_TO_ANSWER = 'resume with {"approve": [id, ...], "deny": [id, ...]}, naming listed calls, each in one list'
 _CUT_OFF = (
     "ERROR: the graph stopped while this script ran, and its result is lost. It was not run again, "
     "since its calls may have taken effect. Check what they did before you repeat any."
@@ -58,7 +58,7 @@ def call(runner: Runner, claim: Claim | None, code: str, call_id: str | None, no
             outcome = yield from record.once(0, start)
             while continuation := outcome["artifact"].get("continuation"):
                 with this_pass.lock:  # interrupt() isn't safe for two threads of one node.
-                    decision = _ask(node, code, outcome["artifact"]["pending"], used)
+                    decision = _ask(node, code, outcome["artifact"], used)
                 resumed = runner.resume(continuation, *outcome["printed"], context=context, claim=claim, **decision)
                 outcome = yield from record.once(len(used), resumed)
             return outcome
@@ -145,13 +145,14 @@ class _Record:
         return str(uuid.uuid5(self._identity, repr(parts)))
 
 
-def _ask(node: Node, code: str, pending: list[dict[str, Any]], used: list[object]) -> dict[str, list[str]]:
-    """Interrupt until an answer names a pending call. Only ids count, so no answer can reach the wrong script."""
+def _ask(node: Node, code: str, paused: dict[str, Any], used: list[object]) -> dict[str, list[str]]:
+    """Interrupt until an answer names a listed call. Only ids count, so no answer can reach the wrong script."""
     from langgraph.errors import GraphInterrupt
     from langgraph.types import interrupt
 
-    question = {"type": "codemode_approval", "code": code, "pending": pending}
-    ids = [call["id"] for call in pending]
+    pending, upcoming = paused["pending"], paused.get("upcoming", [])  # The first release stored none.
+    question = {"type": "codemode_approval", "code": code, "pending": pending, "upcoming": upcoming}
+    ids = [call["id"] for call in pending + upcoming]
     while True:
         try:
             answers, pause = [interrupt(question)], None
@@ -182,6 +183,7 @@ def _outcome(answer: Answer) -> Outcome:
     artifact: dict[str, Any] = {"status": str(result.status), "files": result.files, "images": result.images}
     if result.continuation is not None:
         artifact |= {"pending": [_shown(call) for call in result.pending], "continuation": result.continuation}
+        artifact["upcoming"] = [_shown(call) for call in result.upcoming]
     printed = [result.stdout, result.stderr] if result.continuation else []
     return {"text": answer.text, "failed": answer.failed, "artifact": artifact, "printed": printed}
 

@@ -18,7 +18,7 @@ from codemode.precheck.calls import Arguments, WrittenCall
 from codemode.precheck.certainty import EXITS, REFLECTION, Script
 from codemode.registry.near import near_names
 from codemode.registry.tools import ToolSpec
-from codemode.registry.view import META_TOOLS, View
+from codemode.registry.view import CONTINUE, META_TOOLS, View
 from codemode.result import ScriptError
 
 _MAX_CODE = 50_000
@@ -64,10 +64,10 @@ class Precheck:
 
 
 def _problem_with(call: WrittenCall, view: View) -> str | None:
-    if call.tool in META_TOOLS:
+    if call.tool in META_TOOLS or (call.tool == CONTINUE and CONTINUE not in view):
         return None
     try:
-        spec = view.spec(call.tool)
+        spec = view.spec(view.without_anew(call.tool)[0])
     except ComponentNotFoundError as error:
         return str(error)
     root = schemas.input_of(spec)

@@ -45,6 +45,10 @@ class _Call(Struct, forbid_unknown_fields=True, omit_defaults=True):
     latency: float
     gap: float
     shown_whole: bool = False
+    replayed: bool = False
+    payload: bytes = b""
+    earlier: bytes = b""
+    met: str = ""
 
 
 class _Body(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -68,6 +72,7 @@ class _Body(Struct, forbid_unknown_fields=True, omit_defaults=True):
     limits: Limits | None = None
     dialect: codec.Dialect | None = None
     needs_dialect: bool = False
+    upcoming: list[_Call] = []
 
 
 @dataclass
@@ -104,6 +109,7 @@ def seal(request: Request, view: View, journal: Journal, config: ClientConfig) -
         limits=None if request.limits == UNLIMITED else request.limits,
         dialect=request.dialect,
         needs_dialect=request.needs_dialect,
+        upcoming=[_store(entry) for entry in journal.upcoming.values()],
     )
     header = _MAGIC + bytes([_VERSION, config.continuation_secret is not None])
     encoded = msgpack.encode(body)
@@ -115,6 +121,7 @@ def unseal(continuation: bytes, config: ClientConfig) -> Paused:
     try:
         body = msgpack.decode(_verified_body(continuation, config), type=_Body)
         entries = [_restore(call) for call in body.calls]
+        upcoming = [_restore(call) for call in body.upcoming]
         answered = [entries[position] for position in body.reply_order]
         tools = codec.decode(body.tools)
     except (MsgspecError, ValueError, TypeError, IndexError) as error:
@@ -137,6 +144,7 @@ def unseal(continuation: bytes, config: ClientConfig) -> Paused:
     max_bytes = max(config.max_journal_bytes, 2 * body.journal_bytes)
     by_key = {entry.key: entry for entry in entries}
     journal = Journal(max_bytes, by_key, answered, body.clock, body.shown, body.journal_bytes, body.elapsed)
+    journal.upcoming = {entry.key: entry for entry in upcoming}
     return Paused(body.id, request, tools, journal)
 
 
@@ -188,6 +196,10 @@ def _store(entry: Entry) -> _Call:
         entry.latency,
         entry.gap,
         entry.shown_whole,
+        call.replayed,
+        entry.payload,
+        entry.earlier,
+        entry.met,
     )
 
 
@@ -196,4 +208,6 @@ def _restore(stored: _Call) -> Entry:
     call = ToolCall(stored.id, packed.name, {}, stored.status, stored.duration_ms, codec.decode(stored.error))
     call = with_arguments(call, packed.unpack() if packed.is_small else packed)
     key = (stored.digest, stored.occurrence)
-    return Entry(key, call, stored.reply, stored.shown_whole, stored.abandoned, stored.latency, stored.gap)
+    entry = Entry(key, call, stored.reply, stored.shown_whole, stored.abandoned, stored.latency, stored.gap)
+    call.replayed, entry.payload, entry.earlier, entry.met = stored.replayed, stored.payload, stored.earlier, stored.met
+    return entry

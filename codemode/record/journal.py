@@ -22,6 +22,9 @@ class Entry:
     abandoned: bool = False  # The script stopped waiting, so a replay mustn't get the answer either.
     latency: float = 0  # Seconds from the request to the reply.
     gap: float = 0  # Seconds from the reply before it.
+    payload: bytes = b""  # The call as a one-shot script sent it, which a second try validates again.
+    earlier: bytes = b""  # For `__continue__`, the record that it opened.
+    met: str = ""  # The id of the earlier try's equal call, where that didn't answer this one.
 
 
 @dataclass
@@ -35,26 +38,33 @@ class Journal:
     shown: dict[str, int] = field(default_factory=lambda: {"stdout": 0, "stderr": 0})  # Bytes of output.
     size: int = 0
     elapsed: float = 0  # Seconds that the script took to get as far as its last call.
+    upcoming: dict[Key, Entry] = field(default_factory=dict)  # At a pause, the calls that were listed ahead.
 
     @property
     def resumable(self) -> bool:
         """False once it has outgrown its bound, and has dropped the replies."""
         return self.size <= self.max_bytes
 
+    @property
+    def earlier(self) -> bytes:
+        """The record of the failed run that this one continues; empty for a first try."""
+        return next((entry.earlier for entry in self.entries.values() if entry.earlier), b"")
+
     def record(self, entry: Entry, argument_bytes: int, reply: bytes) -> None:
         """Keep the reply to a call."""
-        if self._grow(argument_bytes + len(reply) + _ENTRY_OVERHEAD):
+        if self.grow(argument_bytes + len(reply) + _ENTRY_OVERHEAD):
             entry.reply = reply
             self.answered.append(entry)
         elif argument_bytes > _SMALL_ARGUMENTS:
-            entry.call.arguments = {}
+            entry.call.arguments, entry.payload = {}, b""
 
     def record_clock(self, readings: bytes) -> None:
         """Keep what the script read from its clocks."""
-        if self._grow(len(readings) + _ENTRY_OVERHEAD):
+        if self.grow(len(readings) + _ENTRY_OVERHEAD):
             self.clock.append(readings)
 
-    def _grow(self, size: int) -> bool:
+    def grow(self, size: int) -> bool:
+        """Count bytes towards the bound. False once it is passed."""
         self.size += size
         if not self.resumable and (self.answered or self.clock):
             for entry in self.answered:

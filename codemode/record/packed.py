@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from codemode.result import ToolCall
+from codemode.result import CallStatus, ToolCall
 from executor_sidecar.wire import codec
 
 Arguments = dict[str, Any]
@@ -67,6 +67,12 @@ def with_arguments(call: ToolCall, arguments: Arguments | Packed) -> ToolCall:
         return PackedCall(arguments=given, **{name: getattr(call, name) for name in _OTHER_FIELDS})
     call.arguments = arguments
     return call
+
+
+def copy_of(call: ToolCall, status: CallStatus) -> ToolCall:
+    """A call's id, name and arguments under another status. Large arguments stay packed."""
+    packed = Packed(packed_bytes(call))
+    return with_arguments(ToolCall(call.id, call.name, {}, status), packed.unpack() if packed.is_small else packed)
 
 
 def arguments_of(call: ToolCall) -> Arguments:

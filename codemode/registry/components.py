@@ -39,9 +39,11 @@ class ComponentRegistry:
         *,
         read_only: bool | None = None,
         idempotent: bool | None = None,
+        show_samples: bool | None = None,
     ) -> None:
         """Register a function, an object with `run` or a framework's tool. What isn't given comes from the tool."""
-        options = ToolOptions(name, description, input_schema, output_schema, requires_approval, read_only, idempotent)
+        marks = requires_approval, read_only, idempotent, show_samples
+        options = ToolOptions(name, description, input_schema, output_schema, *marks)
         self._add(ToolSpec(tool, options), overwrite)
 
     def register(
@@ -52,9 +54,12 @@ class ComponentRegistry:
         requires_approval: Approval | None = None,
         read_only: bool | None = None,
         idempotent: bool | None = None,
+        show_samples: bool | None = None,
     ) -> _Tool:
         """Register a tool under its own name. This also works as a decorator."""
-        options = ToolOptions(requires_approval=requires_approval, read_only=read_only, idempotent=idempotent)
+        options = ToolOptions(
+            requires_approval=requires_approval, read_only=read_only, idempotent=idempotent, show_samples=show_samples
+        )
         self._add(ToolSpec(tool, options), overwrite)
         return tool
 

@@ -35,6 +35,7 @@ class ToolOptions:
     requires_approval: Approval | None = None
     read_only: bool | None = None
     idempotent: bool | None = None
+    show_samples: bool | None = None
 
     def over(self, defaults: "ToolOptions") -> "ToolOptions":
         given = {field.name: value for field in fields(self) if (value := getattr(self, field.name)) is not None}
@@ -53,12 +54,14 @@ def tool(
     requires_approval: Approval = False,
     read_only: bool = False,
     idempotent: bool = False,
+    show_samples: bool = True,
 ) -> Callable[[_Function], _Function]: ...
 def tool(function: Any = None, /, **options: Any) -> Any:
     """Mark a function as a tool, for `register` and `discover_tools`. It stays an ordinary function.
 
     `requires_approval` may be a predicate, which gets the validated arguments as a dict. `read_only` says that the
     tool changes nothing, and `idempotent` that a second call with the same `current_call().id` changes nothing more.
+    With `show_samples` false, a failure's text gives the keys and types of the tool's results, and no values.
     """
     marks = ToolOptions(**options)
 
@@ -97,6 +100,7 @@ class ToolSpec:
         self.requires_approval = options.requires_approval or False
         self.read_only = bool(options.read_only)
         self.idempotent = bool(options.idempotent)
+        self.show_samples = options.show_samples is None or bool(options.show_samples)
         self.options = options
         if not isinstance(self.description, str):
             raise InputError(f"tool {self.name!r}: a description is text, not {type(self.description).__name__}")
@@ -111,6 +115,7 @@ class ToolSpec:
         return bool(
             self.source == earlier.source
             and self.requires_approval in (False, earlier.requires_approval)
+            and (self.show_samples or not earlier.show_samples)
             and self._given_schema in (None, earlier.options.input_schema)
         )
 

@@ -12,6 +12,9 @@ from codemode.registry.near import near_names
 from codemode.registry.tools import ToolSpec
 
 META_TOOLS = ("__list__", "__schema__", "__search__")
+CONTINUE = "__continue__"  # Begins a second try. It isn't listed, and a tool of that name wins.
+ANEW = ".anew"  # After a tool's name, makes the call whatever an earlier try did.
+_MAX_LEVEL = 20
 
 
 class Shelf:
@@ -79,6 +82,13 @@ class View:
         if spec := self.get(name):
             return spec
         raise self._not_found(name)
+
+    def without_anew(self, written: str) -> tuple[str, int]:
+        """The tool that a name such as `send.anew` means, and how many times it has that ending."""
+        name, level = written, 0
+        while name.endswith(ANEW) and name not in self and level < _MAX_LEVEL:
+            name, level = name.removesuffix(ANEW), level + 1
+        return (name, level) if name in self else (written, 0)
 
     def specs(self) -> list[ToolSpec]:
         """The tools, in the order of their names."""

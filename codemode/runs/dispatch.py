@@ -11,9 +11,11 @@ from codemode.calls.call import Approved, Call, Checked, Job, Outcome, Report, S
 from codemode.calls.showing import same
 from codemode.record import journal as journals
 from codemode.record.journal import Entry, Journal
-from codemode.record.packed import arguments_of, with_arguments
+from codemode.record.packed import arguments_of, copy_of, with_arguments
+from codemode.registry.view import ANEW, CONTINUE
 from codemode.result import ToolCall
 from codemode.runs.clock import Clock
+from codemode.runs.matching import Matcher
 from codemode.runs.plan import Command, Plan, ProtocolError, Settled
 from codemode.runs.replay import Replay
 from executor_sidecar.wire import codec
@@ -46,6 +48,10 @@ class Dispatcher:
         self._line: deque[Call] = deque()
         self._asking: Call | None = None
         self._given_up: set[Call] = set()  # Abandoned before we knew whether they need approval.
+        self.matcher = Matcher(journal) if any(self._begins_second_try(e) for e in journal.entries.values()) else None
+        self._compared: Call | None = None  # A second try checks one call at a time, so equal calls keep their order.
+        self.in_doubt: dict[str, list[Checked]] = {}  # By tool.
+        self._cleared: deque[Checked] = deque()  # No longer in doubt, and waiting for room.
         self.active: set[Call] = set()  # From the start of their check until they are settled.
         self._heavy: set[Call] = set()  # Those of them whose arguments are large.
         self.waiting_bytes = 0
@@ -59,7 +65,7 @@ class Dispatcher:
     @property
     def busy(self) -> bool:
         """Whether a call is on its way to a reply."""
-        return bool(self.active or self._queue)
+        return bool(self.active or self._queue or self._cleared)
 
     def submit(self, wire_id: int, payload: bytes) -> None:
         """Take a call from the script."""
@@ -73,16 +79,20 @@ class Dispatcher:
         has_room = len(self.held) + len(self._queue) < _DECODED_AHEAD
         decoded = codec.decode_small_call(payload, self._plan.config.max_value_items) if has_room else None
         name = decoded[0] if decoded else codec.name_of_call(payload)
+        name, level = self._plan.view.without_anew(name) if name.endswith(ANEW) else (name, 0)
         digest = journals.digest(payload)
         key = digest, self._occurrences.get(digest, 0) + 1
         self._occurrences[digest] = key[1]
         recorded = self._journal.entries.get(key)
         entry = recorded or Entry(key, ToolCall(journals.call_id(self._plan.request.seed, key), name, {}))
+        if not recorded and (listed := self._journal.upcoming.get(key)) and listed.call.id in self._plan.decisions:
+            entry = Entry(key, copy_of(listed.call, "unknown"), shown_whole=True)
         if recorded and self._is_settled_by_record(entry, wire_id):
             self._awaited[wire_id] = entry
             return
         size = decoded[3] if decoded else codec.memory_at_most(payload, self._plan.request.dialect)
         call = self._awaited[wire_id] = Call(entry, wire_id, payload, decoded, now, size, recorded=bool(recorded))
+        call.level, entry.payload = level, b"" if self._plan.in_session else payload
         # A call that is made again after an interruption was approved before it began.
         call.decision = self._plan.decisions.get(entry.call.id, entry.shown_whole or None)
         call.may_run = bool(recorded) or self._may_follow_up()
@@ -96,7 +106,9 @@ class Dispatcher:
                 self.must_pause = True
             case Entry() as entry:
                 self.replay.abandon(entry)
-            case Call() as call if call.decision is None or call.stage in (Stage.RUNNING, Stage.ANSWERED):
+            case Call() as call if (
+                call.decision is None or not call.recorded or call.stage in (Stage.RUNNING, Stage.ANSWERED)
+            ):
                 call.entry.abandoned = True
                 if call.stage is Stage.CHECKING:
                     self._given_up.add(call)
@@ -107,13 +119,17 @@ class Dispatcher:
         if call not in self.active:  # It was dropped meanwhile.
             return
         self._given_up.discard(call)
+        if call is self._compared:
+            self._compared = None
         if call is self._asking:
             self._asking = None
             self._hold_clock(False)
         if type(report) is Outcome:  # A denial stands too, even if the executor was lost while the person decided.
-            self._answer(report)
+            self._answer(self.matcher.begin(report) if self.matcher and report.earlier else report)
         elif not self.open or self._clock.left < 0:
             self._drop(call)
+        elif type(report) is Checked and call.likeness:
+            self._match(report)
         elif type(report) is Checked:
             self._judge(report)
         elif type(report) is Approved and call.entry.abandoned:
@@ -129,6 +145,14 @@ class Dispatcher:
                 self._journal.entries[call.entry.key] = call.entry
             self._queue += self.held
             self.held = []
+        while self._cleared and len(self.active) < self._room and self._clock.left >= 0:
+            call = (checked := self._cleared.popleft()).call
+            self.waiting_bytes -= call.size
+            if call.entry.abandoned:
+                self._drop(call)
+            else:
+                self.active.add(call)
+                self._judge(checked)
         while self._line and not self._asking:
             if (call := self._line.popleft()).entry.abandoned:
                 self._answer(denial(call))
@@ -137,7 +161,7 @@ class Dispatcher:
                 self._hold_clock(True)
                 self._start(call, Stage.ASKING)
         while self._queue and len(self.active) < self._room and not self.backlogged and self._clock.left >= 0:
-            if self._heavy and self._heavy_bytes() > _ACTIVE_BYTES:
+            if self._compared or (self._heavy and self._heavy_bytes() > _ACTIVE_BYTES):
                 break
             call = self._queue.popleft()
             self.waiting_bytes -= len(call.payload)
@@ -146,15 +170,27 @@ class Dispatcher:
             elif call.decision is False:
                 self._answer(denial(call))
             else:
+                if not call.recorded and (self.matcher or self._begins_second_try(call.entry)):
+                    self.matcher = self.matcher or Matcher(self._journal)
+                    self._compared, call.compared = call, True
                 self.active.add(call)
                 if call.size > _LIGHT_BYTES:
                     self._heavy.add(call)
                 self._start(call, Stage.CHECKING)
 
+    def refuse_those_in_doubt(self) -> None:
+        """The script can go no further, so it won't repeat the earlier calls that these have waited for."""
+        assert self.matcher
+        for checked in self._take_those_in_doubt():
+            self.waiting_bytes -= checked.call.size
+            self._answer(self.matcher.refusal(checked.call))
+
     def close(self) -> None:
         """From here on, no call begins and nothing is sent. Those under way may still report their outcomes."""
         self.open = False
-        for call in [*self._queue, *self.active]:
+        doubted = [checked.call for checked in (*self._take_those_in_doubt(), *self._cleared)]
+        self._cleared.clear()
+        for call in [*self._queue, *self.active, *doubted]:
             if call.stage is not Stage.RUNNING and call is not self._asking:
                 self._drop(call)
         self._queue.clear()
@@ -184,6 +220,30 @@ class Dispatcher:
                 return False
         self.replay.answer(entry, wire_id)
         return True
+
+    def _begins_second_try(self, entry: Entry) -> bool:
+        return entry.call.name == CONTINUE and CONTINUE not in self._plan.view
+
+    def _match(self, checked: Checked) -> None:
+        assert self.matcher
+        call, name = checked.call, checked.call.entry.call.name
+        call.entry.call = with_arguments(call.entry.call, checked.arguments)
+        verdict = self.matcher.judge(call)
+        if isinstance(verdict, Outcome):
+            self._answer(verdict)
+        elif verdict == "make it":
+            self._judge(checked)
+        else:
+            call.move(Stage.IN_DOUBT)
+            self.active.discard(call)
+            self.waiting_bytes += call.size
+            self.in_doubt.setdefault(name, []).append(checked)
+        if not self.matcher.has_unclaimed(name):
+            self._cleared += self.in_doubt.pop(name, ())
+
+    def _take_those_in_doubt(self) -> list[Checked]:
+        in_doubt, self.in_doubt = self.in_doubt, {}
+        return [checked for of_one_tool in in_doubt.values() for checked in of_one_tool]
 
     def _judge(self, checked: Checked) -> None:
         """The gate before every effect."""

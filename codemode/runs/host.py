@@ -9,6 +9,7 @@ from codemode._util.extras import require
 from codemode._util.threads import Home
 from codemode.calls.pipeline import Approver, Middleware
 from codemode.config import ClientConfig
+from codemode.record.tries import Tokens
 from codemode.registry.view import View
 from codemode.result import RunEvent
 from codemode.runs.options import Options
@@ -29,6 +30,7 @@ class Shared:
         self._stores: list[Store] = []
         self.closed = False
         self.resumed: dict[str, object] = {}  # The ids of continuations, each with the attempt that took it.
+        self.tokens = Tokens()
         self.homes: WeakSet[Home] = WeakSet()  # Where async tools may still be running.
 
     @property

@@ -193,6 +193,7 @@ class Machine:
             tenant=request.tenant or "",
             seed=request.seed,
             session=plan.in_session,
+            looks_ahead=plan.looks_ahead,
             depth=plan.depth,
             limits=plan.limits,
             wheels=plan.wheels,

@@ -26,6 +26,7 @@ class Plan:
     decisions: Mapping[str, bool] = field(default_factory=dict)  # By call id, for a resumed run.
     has_approver: bool = False
     shows_output: bool = False
+    looks_ahead: bool = False  # The script runs on past a pause, and gets stand-ins for results.
     in_session: bool = False
     has_state: bool = False  # The session's worker holds earlier steps, so no other worker can stand in for it.
 

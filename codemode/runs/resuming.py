@@ -50,7 +50,7 @@ def _go_on(
 ) -> Steps[ExecutionResult]:
     if paused.tools is not None:
         host = replace(host, view=host.view.scoped(paused.tools))
-    calls = [entry.call for entry in paused.journal.entries.values()]
+    calls = [entry.call for entry in (*paused.journal.entries.values(), *paused.journal.upcoming.values())]
     pending = {call.id: call for call in calls if call.status == "pending"}
     decisions = _decisions(pending, approve, deny)
     for call_id in filter(decisions.get, decisions):
@@ -76,7 +76,9 @@ def _decisions(pending: Collection[str], approve: Iterable[str], deny: Iterable[
     approved, denied = ([ids] if isinstance(ids, str) else list(ids) for ids in (approve, deny))
     for call_id in approved + denied:
         if not isinstance(call_id, str) or call_id not in pending:
-            raise ContinuationError(f"{call_id!r} is not the id of a pending call; those are {list(pending)[:10]}")
+            raise ContinuationError(
+                f"{call_id!r} is not the id of a pending call, or of an upcoming one; those are {list(pending)[:10]}"
+            )
     if both := set(approved) & set(denied):
         raise ContinuationError(f"the call {both.pop()} is both approved and denied")
     return dict.fromkeys(approved, True) | dict.fromkeys(denied, False)

@@ -21,7 +21,7 @@ from codemode.record import continuation
 from codemode.record.journal import Journal
 from codemode.record.request import Request, build_request
 from codemode.result import ExecutionResult, RunEvent, ScriptError, Status
-from codemode.runs import telemetry
+from codemode.runs import aftermath, looking_ahead, telemetry
 from codemode.runs.dialects import note_frame_parameters
 from codemode.runs.driver import Driver, OnOutput
 from codemode.runs.host import Host
@@ -88,6 +88,8 @@ class Run:
             if result.status is Status.AWAITING_APPROVAL:
                 seal = off_loop(continuation.seal, self.request, self.host.view, self.journal, self.host.config)
                 result.continuation = yield seal
+            elif self.journal.entries and not result.success:
+                result.result_shapes = yield off_loop(aftermath.shapes, self.host, self.journal)
             result.duration_ms = 1000 * (time.perf_counter() - began)
             finished(result)
         self._log("run_finished", status=result.status, ms=round(result.duration_ms, 1), calls=len(result.tool_calls))
@@ -134,6 +136,7 @@ class Run:
         host, home = self.host, threads.Home((yield steps.CALLERS_LOOP))
         machine = Machine(plan, self.journal, time.monotonic())
         pipeline = Pipeline(host.config, host.view, host.middleware, host.approver, self.keeper, self.request.tenant)
+        pipeline.recall = None if plan.in_session else partial(aftermath.recall, host, self.request)
 
         def do(job: Job) -> Steps[Report]:
             pipeline.max_value_bytes, pipeline.dialect = machine.max_value_bytes, plan.request.dialect
@@ -155,13 +158,31 @@ class Run:
         host.shared.homes.add(home)
         try:
             end = yield from self._follow(driver)
+        except GeneratorExit:  # The caller's task was destroyed with its loop, so nothing can be awaited.
+            raise
+        except BaseException:
+            yield steps.shielded(self._keep_for_second_try(machine, failed=False))
+            raise
         finally:
             overdue.adopt(pipeline.tenant, pipeline.under_way)
         # A call that a finished script didn't wait for may still use the rest of the run's time.
         home.cancel(after=machine.clock.left if end.link_is_sound else 0)
         if isinstance(end.outcome, CodemodeError):
             raise end.outcome
-        return end.outcome
+        result = end.outcome
+        paused = result.status is Status.AWAITING_APPROVAL
+        result.continue_token = yield from self._keep_for_second_try(machine, failed=not (result.success or paused))
+        if paused and host.config.max_look_ahead and not plan.in_session:
+            upcoming = yield from looking_ahead.upcoming(host, plan, self.journal)
+            self.journal.upcoming = {entry.key: entry for entry in upcoming}
+            result.upcoming = [entry.call for entry in upcoming]
+        return result
+
+    def _keep_for_second_try(self, machine: Machine, *, failed: bool) -> Steps[str | None]:
+        if machine.plan.in_session or not (machine.calls.matcher or (failed and self.journal.entries)):
+            return None
+        token: str | None = yield off_loop(aftermath.keep, self.host, self.request, self.journal, failed=failed)
+        return token
 
     def _connect(self) -> Link:
         return self.host.shared.connection.open(session=False)

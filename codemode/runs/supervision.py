@@ -1,7 +1,8 @@
 """The part of the run machine that watches a script which waits for replies that we hold back.
 
-It paces a replay, and decides when to pause a run or call it diverged. For that it probes the worker, which
-answers whether the script is stalled: every thread waits, and no timer runs.
+It paces a replay, and decides when to pause a run, call it diverged or refuse the calls that a second try has in
+doubt. For that it probes the worker, which answers whether the script is stalled: every thread waits, and no timer
+runs.
 """
 
 from collections.abc import Callable
@@ -15,6 +16,8 @@ _PROBE_INTERVAL = 0.002
 _STALL_BEFORE_PAUSE = 0.03  # Pausing too early only splits a batch of approvals.
 _QUIET_BEFORE_PAUSE = 0.25
 _STALL_BEFORE_DIVERGED = 1.0  # Giving up too early would fail the run.
+_STALL_BEFORE_REFUSAL = 0.2  # Refusing too early costs the model a try.
+_QUIET_BEFORE_REFUSAL = 2.0
 
 
 class Supervisor:
@@ -26,6 +29,7 @@ class Supervisor:
         self._send = send
         self._probed_at: float | None = None
         self._stalled_since: float | None = None
+        self._refusals = 0
         self.next_probe: float | None = None
 
     def note_answer(self, stalled: bool) -> None:
@@ -61,6 +65,13 @@ class Supervisor:
                 return "diverged"
         elif replay.output_is_due:
             replay.output_is_due = not settled  # It prints less than the first time, which is allowed.
+        elif calls.in_doubt and calls.pending_since is None:
+            # The patience shrinks, or a loop that catches each refusal would spend its time limit here.
+            share = 1 / (1 + self._refusals)
+            if stalled > share * _STALL_BEFORE_REFUSAL or now - calls.last_activity > share * _QUIET_BEFORE_REFUSAL:
+                self._refusals += 1
+                calls.refuse_those_in_doubt()
+                return None
         elif calls.must_pause or settled:
             return "paused"
         if self._probed_at is None and self.next_probe is None:
@@ -69,4 +80,4 @@ class Supervisor:
         return None
 
     def _holds_calls_back(self) -> bool:
-        return bool(self._calls.held) or self._calls.pending_since is not None
+        return bool(self._calls.held or self._calls.in_doubt) or self._calls.pending_since is not None

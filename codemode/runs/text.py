@@ -7,8 +7,9 @@ from collections import Counter
 from itertools import islice
 
 from codemode._util.text import TooLongError, as_json, preview, shorten
+from codemode.calls.call import HELD_BACK
 from codemode.record.packed import arguments_of
-from codemode.registry.view import META_TOOLS
+from codemode.registry.view import ANEW, CONTINUE, META_TOOLS
 from codemode.result import ExecutionResult, ToolCall
 
 _NO_OUTPUT = "The script ran, with no output and no value. To return something, print it or assign it to `result`."
@@ -17,6 +18,16 @@ _NOT_RESUMABLE = "This run outgrew max_journal_bytes, so it can't be resumed."
 _CALLS_SHOWN = 20
 _CALL_LENGTH = 200
 _MAX_JSON_BYTES = 256 << 20
+_OFFER = "To go on, send the whole script again, corrected, with this as its first line:"
+_HOW_IT_WORKS = (
+    "Keep the calls that are ok in it, with the same arguments: they are replayed from a record and not made again. "
+    "All others are made. Without that line, don't repeat those that took effect."
+)
+_IF_UNKNOWN = (
+    "Repeating a call whose outcome is unknown raises ToolError. Find out with a tool that reads whether it took "
+    f'effect. If it did, catch that error; if not, make that one call with tools["name"]{ANEW}(...).'
+)
+_REPLAYED = f'Replayed from the earlier try, so the results may be old (tools["name"]{ANEW}(...) really calls a tool)'
 
 
 def for_execute(result: ExecutionResult) -> str:
@@ -38,7 +49,7 @@ def for_model(result: ExecutionResult) -> str:
         "About the value": result.value_note,
         "Files": ", ".join(f"{name} ({len(data):,} bytes)" for name, data in result.files.items()),
         "Images": f"{len(result.images)} returned as PNG" if result.images else "",
-        "Calls already made (don't repeat those that took effect)": "" if result.success else _made(result),
+        **(_after_success(result) if result.success else _after_failure(result)),
         "Note": _SESSION_LOST if result.session_lost else "" if result.resumable else _NOT_RESUMABLE,
     }
     parts = {title: body for title, body in parts.items() if body}
@@ -47,24 +58,53 @@ def for_model(result: ExecutionResult) -> str:
     if parts.keys() in ({"Output"}, {"Result"}):
         return shorten("".join(parts.values()), result.max_text_length)
     texts = [f"{title}:\n{body}" if title else body for title, body in parts.items()] or [_NO_OUTPUT]
-    room = max(0, result.max_text_length - 2 * (len(texts) - 1))
+    offer = _offer(result)  # It is of no use if it is cut.
+    room = max(0, result.max_text_length - len(offer) - 2 * (len(texts) - (not offer)))
     for placed, index in enumerate(sorted(range(len(texts)), key=lambda index: len(texts[index]))):
         share = room // (len(texts) - placed)
         if len(texts[index]) > share and [*parts][index : index + 1] == ["Result"]:
             texts[index] = f"Result:\n{preview(result.value, max(0, share - len('Result: ')))}"
         texts[index] = shorten(texts[index], share)
         room -= len(texts[index])
-    return "\n\n".join(filter(None, texts))
+    return "\n\n".join(filter(None, [*texts, offer]))
 
 
 def _problem(result: ExecutionResult) -> str:
     if result.continuation is not None:
-        return "The script is paused until a person approves these calls:\n" + _listing(result.pending)
+        upcoming = f"\nThese would come next, and need approval too:\n{_listing(result.upcoming)}"
+        paused = "The script is paused until a person approves these calls:\n" + _listing(result.pending)
+        return paused + upcoming * bool(result.upcoming)
     return f"{result.error}\n{result.error.traceback}".rstrip() if result.error else ""
 
 
-def _made(result: ExecutionResult) -> str:
-    return _listing([call for call in result.tool_calls if call.status != "pending" and call.name not in META_TOOLS])
+def _after_success(result: ExecutionResult) -> dict[str, str]:
+    """A script that catches its errors would hide from the model that a call was held back."""
+    held_back = [call for call in result.tool_calls if (call.error or "").startswith(call.name + HELD_BACK)]
+    return {
+        _REPLAYED: _listing([call for call in result.tool_calls if call.replayed]),
+        "Calls that were not made": f"{_listing(held_back)}\n{held_back[0].error}" if held_back else "",
+    }
+
+
+def _after_failure(result: ExecutionResult) -> dict[str, str]:
+    made = [call for call in result.tool_calls if call.status != "pending" and call.name not in (*META_TOOLS, CONTINUE)]
+    title = (
+        "Calls already made" if result.continue_token else "Calls already made (don't repeat those that took effect)"
+    )
+    shapes = (f"- {_on_one_line(name)}: {shape}" for name, shape in result.result_shapes.items())
+    return {title: _listing(made), "What the tools returned": "\n".join(shapes)}
+
+
+def _offer(result: ExecutionResult) -> str:
+    """The line for a second try, with as much of its explanation as fits."""
+    if not result.continue_token:
+        return ""
+    line = f"tools[{CONTINUE!r}]({result.continue_token!r})"
+    unknown = [_IF_UNKNOWN] * any(call.status == "unknown" for call in result.tool_calls)
+    for lines in ([_OFFER, line, _HOW_IT_WORKS, *unknown], [_OFFER, line], [line]):
+        if 2 * len(offer := "\n".join(lines)) <= result.max_text_length:
+            return offer
+    return ""
 
 
 def _listing(calls: list[ToolCall]) -> str:
@@ -72,10 +112,15 @@ def _listing(calls: list[ToolCall]) -> str:
     for call in calls[:_CALLS_SHOWN]:
         named = islice(arguments_of(call).items(), _CALL_LENGTH)
         arguments = ", ".join(f"{_on_one_line(name)}={preview(value, _CALL_LENGTH)}" for name, value in named)
-        status = "unknown, it may have taken effect" if call.status == "unknown" else call.status
-        lines.append(f"- {_on_one_line(call.name)}({shorten(arguments, _CALL_LENGTH)}): {status}")
-    rest = Counter((_on_one_line(call.name), call.status) for call in calls[_CALLS_SHOWN:])
+        lines.append(f"- {_on_one_line(call.name)}({shorten(arguments, _CALL_LENGTH)}): {_status(call)}")
+    rest = Counter((_on_one_line(call.name), _status(call)) for call in calls[_CALLS_SHOWN:])
     return "\n".join(lines + [f"- {count:,} more of {name}: {status}" for (name, status), count in rest.items()])
+
+
+def _status(call: ToolCall) -> str:
+    if call.status == "unknown":
+        return "unknown, it may have taken effect"
+    return "ok, replayed" if call.replayed else call.status
 
 
 def _on_one_line(name: str) -> str:

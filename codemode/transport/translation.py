@@ -19,7 +19,8 @@ _LATER_LIMITS = ("max_memory_bytes", "max_disk_bytes", "max_timeout", "max_concu
 def start_event(start: messages.Start) -> pb.HostEvent:
     """The event that begins a run. `uploads` follow it."""
     # An older executor would skip these fields without a word, so it has to refuse a run that relies on one.
-    later = [start.stored, start.hurried, start.needs_dialect, *(getattr(start.limits, name) for name in _LATER_LIMITS)]
+    later = [start.stored, start.hurried, start.looks_ahead, start.needs_dialect]
+    later += (getattr(start.limits, name) for name in _LATER_LIMITS)
     return pb.HostEvent(
         start=pb.Start(
             protocol=PROTOCOL if any(later) else 1,

@@ -137,6 +137,7 @@ def opening_frames(start: Start, limits: Limits, timeout: float) -> list[bytes]:
         timeout=timeout,
         stored=start.stored,
         hurried=start.hurried,
+        looks_ahead=start.looks_ahead,
         dialect=start.dialect,
     )
     opening = []

@@ -48,6 +48,7 @@ class Job(msgspec.Struct):
     timeout: float = 0
     stored: bool = False
     hurried: bool = False
+    looks_ahead: bool = False
     dialect: bytes = b""
 
 

@@ -119,7 +119,7 @@ class Signal(_message.Message):
     def __init__(self, reason: _Optional[str] = ...) -> None: ...
 
 class Start(_message.Message):
-    __slots__ = ("protocol", "code", "language", "timeout", "env", "correlation_id", "seed", "session", "depth", "limits", "wheels", "replay_time", "tenant", "stored", "hurried", "dialect")
+    __slots__ = ("protocol", "code", "language", "timeout", "env", "correlation_id", "seed", "session", "depth", "limits", "wheels", "replay_time", "tenant", "stored", "hurried", "dialect", "looks_ahead")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -143,6 +143,7 @@ class Start(_message.Message):
     STORED_FIELD_NUMBER: _ClassVar[int]
     HURRIED_FIELD_NUMBER: _ClassVar[int]
     DIALECT_FIELD_NUMBER: _ClassVar[int]
+    LOOKS_AHEAD_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     code: str
     language: Language
@@ -159,7 +160,8 @@ class Start(_message.Message):
     stored: bool
     hurried: bool
     dialect: bytes
-    def __init__(self, protocol: _Optional[int] = ..., code: _Optional[str] = ..., language: _Optional[_Union[Language, str]] = ..., timeout: _Optional[float] = ..., env: _Optional[_Mapping[str, str]] = ..., correlation_id: _Optional[str] = ..., seed: _Optional[bytes] = ..., session: bool = ..., depth: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., wheels: _Optional[_Iterable[_Union[Wheel, _Mapping]]] = ..., replay_time: _Optional[float] = ..., tenant: _Optional[str] = ..., stored: bool = ..., hurried: bool = ..., dialect: _Optional[bytes] = ...) -> None: ...
+    looks_ahead: bool
+    def __init__(self, protocol: _Optional[int] = ..., code: _Optional[str] = ..., language: _Optional[_Union[Language, str]] = ..., timeout: _Optional[float] = ..., env: _Optional[_Mapping[str, str]] = ..., correlation_id: _Optional[str] = ..., seed: _Optional[bytes] = ..., session: bool = ..., depth: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., wheels: _Optional[_Iterable[_Union[Wheel, _Mapping]]] = ..., replay_time: _Optional[float] = ..., tenant: _Optional[str] = ..., stored: bool = ..., hurried: bool = ..., dialect: _Optional[bytes] = ..., looks_ahead: bool = ...) -> None: ...
 
 class Limits(_message.Message):
     __slots__ = ("max_output_bytes", "max_value_bytes", "max_files_bytes", "max_file_count", "max_tool_calls", "max_memory_bytes", "max_disk_bytes", "max_timeout", "max_concurrent_runs", "max_sessions")

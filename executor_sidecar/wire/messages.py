@@ -48,6 +48,7 @@ class Start(Struct, kw_only=True):
     session: bool = False
     stored: bool = False
     hurried: bool = False
+    looks_ahead: bool = False
     dialect: bytes = b""
     needs_dialect: bool = False  # An executor that doesn't know dialects must refuse the run.
     depth: int = 0

@@ -17,6 +17,7 @@ from executor_sidecar.frames import Job, Kind
 from executor_sidecar.wire import codec
 from executor_sidecar.worker import loop_clock, repeatable, stalls
 from executor_sidecar.worker.link import Link, Message
+from executor_sidecar.worker.stand_ins import LookAhead
 
 
 class ToolError(RuntimeError):
@@ -60,6 +61,7 @@ class Bridge:
         self._uploads: list[Message] = []
         self._has_proxy = False
         self._interrupted_steps: set[int] = set()
+        self.look_ahead: LookAhead | None = None
 
     def next_job(self) -> list[Message]:
         """Wait for the messages that begin a run. The last one is the job."""
@@ -92,6 +94,8 @@ class Bridge:
         limit = job.max_value_bytes if (job := self._job) else 1 << 20
         dialect = codec.unpack_dialect(job.dialect) if job else None
         payloads = [_encode_call(name, args, kwargs, limit, dialect) for args, kwargs in arguments]
+        if self.look_ahead:
+            self.look_ahead.check_calls(payloads)
         with self._starting:
             if self._job is None:
                 raise ToolError("tools can be called only while a run is under way")
@@ -116,9 +120,13 @@ class Bridge:
     def result(self, call: Call) -> Any:
         self.wait(call)
         succeeded, *body = codec.decode_trusted(call.reply or b"")
-        if succeeded:
-            return body[0]
-        raise _error_class(body[1])(body[0])
+        if not succeeded:
+            raise _error_class(body[1])(body[0])
+        if not body and self.look_ahead:
+            return self.look_ahead.stand_in()
+        if len(body) > 1:
+            repeatable.reseed(body[1], repeatable.current_strand().step)
+        return body[0]
 
     def future_for(self, call: Call) -> asyncio.Future[None] | None:
         """A future of the running loop that is done when the reply is in; None if it already is."""

@@ -154,14 +154,19 @@ def install() -> None:
 
 def begin(seed: bytes, earlier: list[bytes], *, record: bool) -> None:
     """Start a worker's randomness from `seed`, and queue the readings of earlier attempts."""
-    strand = _Strand(seed)
+    reseed(seed, 0)
+    _readings.restart(earlier, record)
+
+
+def reseed(seed: bytes, step: int) -> None:
+    """Start the randomness again. A second try does this with the seed of the first."""
+    strand = _Strand(seed, step)
     _strand.set(strand)
     _stray.key = strand.draw(32)
     random.seed(strand.draw(32))
     numpy_seed = strand.draw(32)
     if numpy_random := sys.modules.get("numpy.random"):  # Inherited from the zygote, state and all.
         numpy_random.seed(memoryview(numpy_seed).cast("I").tolist())
-    _readings.restart(earlier, record)
 
 
 def begin_step(seed: bytes, earlier: list[bytes]) -> None:

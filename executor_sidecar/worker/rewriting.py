@@ -28,16 +28,16 @@ def overlap_tool_calls(tree: ast.Module) -> None:
     for call in scheduling:
         for argument in call.args:
             _start_calls(argument)
-        call.func = _helper("scheduler", call.func)
+        call.func = helper("scheduler", call.func)
     for node in nodes:
         if isinstance(node, ast.Await):
             _start_calls(node.value, containers=False)
-            node.value = _helper("awaitable", node.value)
+            node.value = helper("awaitable", node.value)
 
 
 def keep_final_expression(tree: ast.Module) -> None:
     if tree.body and isinstance(last := tree.body[-1], ast.Expr):
-        last.value = _helper("keep", last.value)
+        last.value = helper("keep", last.value)
 
 
 def note_assignments_to_result(tree: ast.Module) -> None:
@@ -54,7 +54,7 @@ def note_assignments_to_result(tree: ast.Module) -> None:
             targets = node.targets if isinstance(node, ast.Assign) else [node.target]
             names = (name for target in targets for name in ast.walk(target) if isinstance(name, ast.Name))
             if any(name.id == "result" and isinstance(name.ctx, ast.Store) for name in names):
-                node.value = _helper("assigned", node.value)
+                node.value = helper("assigned", node.value)
         elif not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             pending.extend(ast.iter_child_nodes(node))
 
@@ -73,7 +73,7 @@ def _scheduler_name(function: ast.expr, renamed: dict[str, str]) -> str:
 def _start_calls(node: ast.expr, *, containers: bool = True) -> None:
     match node:
         case ast.Call():
-            node.func = _helper("starter", node.func)
+            node.func = helper("starter", node.func)
         case ast.IfExp(body=body, orelse=orelse):
             _start_calls(body, containers=containers)
             _start_calls(orelse, containers=containers)
@@ -86,7 +86,8 @@ def _start_calls(node: ast.expr, *, containers: bool = True) -> None:
                 _start_calls(item, containers=False)
 
 
-def _helper(name: str, argument: ast.expr) -> ast.expr:
+def helper(name: str, argument: ast.expr) -> ast.expr:
+    """A call of one of the helpers, in the place of its argument."""
     helpers = ast.copy_location(ast.Name(HELPERS, ast.Load()), argument)
     function = ast.copy_location(ast.Attribute(helpers, name, ast.Load()), argument)
     return ast.copy_location(ast.Call(function, [argument], []), argument)

@@ -25,6 +25,7 @@ from executor_sidecar.worker.hurrying import Hurry
 from executor_sidecar.worker.link import Link, Message
 from executor_sidecar.worker.plan import Plan, Special
 from executor_sidecar.worker.script import Script
+from executor_sidecar.worker.stand_ins import LookAhead
 from executor_sidecar.worker.value import ValueReader
 
 _RESERVE_BYTES = 4 << 20
@@ -76,6 +77,8 @@ class Runtime:
         if job.language == "JAVASCRIPT":
             javascript.run(extra.node, job.code, min(self._plan.max_memory_bytes, machine.memory_bytes()))
         self._begin_repeatably(job, uploads, first=first)
+        if job.looks_ahead:
+            self._bridge.look_ahead = LookAhead(self._bridge.drain, self._hurry.sleep)
         self._bridge.open(job)
         report = self._run(job, uploads)
         self._bridge.close(interrupted=self._outcome.status == "TIMEOUT")
@@ -87,11 +90,11 @@ class Runtime:
         readings = [payload for kind, _, payload in uploads if kind == Kind.CLOCK]
         if first:
             repeatable.begin(job.seed, readings, record=job.stored or (not job.session and job.language == "PYTHON"))
-            if job.stored:
+            if job.stored or job.looks_ahead:
                 self._hurry.install()
         elif job.stored:
             repeatable.begin_step(job.seed, readings)
-        self._hurry.on = job.hurried
+        self._hurry.on = job.hurried or job.looks_ahead
 
     def _run(self, job: Job, uploads: list[Message]) -> Report:
         script, began = self._script, loop_clock.now()

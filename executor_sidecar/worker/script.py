@@ -35,6 +35,7 @@ class Script:
         sys.modules["__main__"] = main = types.ModuleType("__main__")
         self.globals = vars(main)
         self.globals["__builtins__"] = builtins
+        self._bridge = bridge
         self._tools = Tools(bridge)
         self.files: list[str] = []  # One name a step.
         self.source = own_source.OwnSource()
@@ -78,6 +79,8 @@ class Script:
             rewriting.overlap_tool_calls(tree)
         if self._earlier_result is not NO_VALUE or "global" in source:
             rewriting.note_assignments_to_result(tree)
+        if self._bridge.look_ahead:
+            self._bridge.look_ahead.guard_decisions(tree, self)
         rewriting.keep_final_expression(tree)
         code: types.CodeType = compile(tree, filename, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
         self.source.write(filename, source)

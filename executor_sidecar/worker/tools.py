@@ -19,7 +19,7 @@ class Tools:
         return Tool(self.__bridge, name)
 
     def __getattr__(self, name: str) -> "Tool":
-        if name.startswith("_") and name not in ("__list__", "__schema__", "__search__"):
+        if name.startswith("_") and name not in ("__list__", "__schema__", "__search__", "__continue__"):
             raise AttributeError(name)
         return self[name]
 

@@ -18,7 +18,7 @@ from mcp import types
 from codemode._util.text import jsonable
 from codemode.errors import ContinuationError
 from codemode.integrations.runner import Answer
-from codemode.result import ExecutionResult
+from codemode.result import ExecutionResult, ToolCall
 
 _FORM = {"type": "object", "properties": {"approve": {"type": "boolean", "title": "Approve"}}, "required": ["approve"]}
 _KEY = "approval"
@@ -30,8 +30,12 @@ _MAX_KEPT_BYTES = 256 << 20
 
 def question(result: ExecutionResult) -> str:
     """The calls are shown as ASCII JSON, so that no argument can pose as a line of the question."""
-    calls = "\n".join(f"{call.name} {json.dumps(jsonable(call.arguments))}" for call in result.pending)
-    return f"A script asks to make these calls:\n{calls}"
+    asked = f"A script asks to make these calls:\n{_lines(result.pending)}"
+    return f"{asked}\nAnd then these:\n{_lines(result.upcoming)}" if result.upcoming else asked
+
+
+def _lines(calls: list[ToolCall]) -> str:
+    return "\n".join(f"{call.name} {json.dumps(jsonable(call.arguments))}" for call in calls)
 
 
 def can_ask(request: Any) -> bool:

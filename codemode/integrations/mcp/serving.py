@@ -89,7 +89,7 @@ async def _execute(runner: Runner, questions: asking.OpenQuestions, request: Any
 async def _go_on(runner: Runner, paused: Answer, approved: bool) -> Answer:
     result = paused.result
     assert result.continuation
-    ids = [call.id for call in result.pending]
+    ids = [call.id for call in result.pending + result.upcoming]
     approve, deny = (ids, []) if approved else ([], ids)
     resuming = runner.resume(result.continuation, result.stdout, result.stderr, approve=approve, deny=deny)
     return await steps.run_async(resuming)

@@ -1,0 +1,180 @@
+"""The records of failed runs, each under the token that a corrected script presents."""
+
+import dataclasses
+import enum
+import hashlib
+import secrets
+import time
+from collections import Counter, OrderedDict
+from datetime import date, timedelta
+from decimal import Decimal
+from pathlib import PurePath
+from types import SimpleNamespace
+from typing import Any, Literal, NamedTuple, Protocol
+from uuid import UUID
+
+from msgspec import Struct, msgpack
+
+from codemode._util.locks import fork_safe_lock
+from codemode.registry.lazy import is_model
+
+LIFETIME_SECONDS = 3600
+MAX_BYTES = 32 << 20  # Of all the records in memory.
+MAX_RECORD_BYTES = 8 << 20
+_OVERHEAD = 4096  # Counted for each record, which also bounds their number.
+_ALPHABET = "abcdefghjkmnpqrstuvwxyz23456789"  # Without the characters that look alike.
+_TOKEN_LENGTH = 12
+_SCALARS = (type(None), int, float, str, bytes, Decimal, UUID, date, timedelta, PurePath, enum.Enum)
+
+_lock = fork_safe_lock()
+
+
+class EarlierCall(Struct, array_like=True):
+    """A call of a failed run that took effect, or may have. It has no reply if that was lost or too large."""
+
+    id: str
+    name: str
+    payload: bytes
+    outcome: Literal["ok", "unknown"]
+    reply: bytes | None = None
+    # A second try works these out as it begins, with the tools of that time.
+    level: int = 0  # How many times `.anew` was written.
+    forms: list[bytes] = []
+    arguments: dict[str, str] = {}  # As text, to show how another call differs.
+
+
+class Tries(Struct):
+    """All the calls of one chain of tries, and the seed that the first had."""
+
+    token: str
+    seed: bytes
+    calls: list[EarlierCall]
+
+
+class Keeping(Protocol):
+    """What is needed of the store. Both methods may block."""
+
+    def keep(self, tenant: str, token: str, payload: bytes, seconds: float) -> None: ...
+
+    def recall(self, tenant: str, token: str) -> bytes | None: ...
+
+
+class _Kept(NamedTuple):
+    payload: bytes
+    expires: float
+    context: Any  # Only one that has no digest.
+
+
+class Tokens:
+    """One client's records. They are in the store if it has one, and in bounded memory if not.
+
+    A context that isn't plain data can be compared only in this process, so its records stay in memory.
+    """
+
+    def __init__(self) -> None:
+        self._kept: OrderedDict[tuple[str, str], _Kept] = OrderedDict()  # The oldest first.
+        self._keys: dict[str, OrderedDict[str, None]] = {}  # By tenant, in the same order.
+        self._sizes: Counter[str] = Counter()
+        self._size = 0
+
+    def keep(self, tries: Tries, tenant: str, context: Any, store: Keeping | None) -> bool:
+        """False if the record is too large even without its replies. Its token then stops working."""
+        payload = _within_bound(tries)
+        key, portable = _key(tries.token, context)
+        if store and portable:
+            store.keep(tenant, key, payload, LIFETIME_SECONDS)
+            return bool(payload)
+        now = time.monotonic()
+        with _lock:
+            self._remove(tenant, key)
+            self._add(tenant, key, _Kept(payload, now + LIFETIME_SECONDS, None if portable else context))
+            while self._kept and next(iter(self._kept.values())).expires <= now:
+                self._remove(*next(iter(self._kept)))
+            while self._size > MAX_BYTES:  # One tenant's failures mustn't push out the others' records.
+                largest = max(self._sizes, key=self._sizes.__getitem__)
+                self._remove(largest, next(iter(self._keys[largest])))
+            return bool(payload) and (tenant, key) in self._kept
+
+    def recall(self, token: str, tenant: str, context: Any, store: Keeping | None) -> Tries | None:
+        """None for a token that is unknown, expired or another's. The three can't be told apart."""
+        key, portable = _key(token, context)
+        if store and portable:
+            payload = store.recall(tenant, key)
+        elif (kept := self._kept.get((tenant, key))) and kept.expires > time.monotonic():
+            payload = kept.payload if portable or _are_equal(kept.context, context) else None
+        else:
+            payload = None
+        return decode(payload) if payload else None
+
+    def _add(self, tenant: str, key: str, kept: _Kept) -> None:
+        self._kept[tenant, key] = kept
+        self._keys.setdefault(tenant, OrderedDict())[key] = None
+        self._sizes[tenant] += len(kept.payload) + _OVERHEAD
+        self._size += len(kept.payload) + _OVERHEAD
+
+    def _remove(self, tenant: str, key: str) -> None:
+        if kept := self._kept.pop((tenant, key), None):
+            del self._keys[tenant][key]
+            self._sizes[tenant] -= len(kept.payload) + _OVERHEAD
+            self._size -= len(kept.payload) + _OVERHEAD
+            if not self._keys[tenant]:
+                del self._keys[tenant], self._sizes[tenant]
+
+
+def new_token() -> str:
+    """Short enough for a model to copy, and too long to guess."""
+    return "".join(secrets.choice(_ALPHABET) for _ in range(_TOKEN_LENGTH))
+
+
+def decode(payload: bytes) -> Tries:
+    """The record in these bytes, which the host wrote itself."""
+    return msgpack.decode(payload, type=Tries)
+
+
+def _within_bound(tries: Tries) -> bytes:
+    """The largest replies go first. Their calls are still known to have been made."""
+    excess = len(payload := msgpack.encode(tries)) - MAX_RECORD_BYTES
+    if excess <= 0:
+        return payload
+    for call in sorted(tries.calls, key=lambda call: -len(call.reply or b"")):
+        excess, call.reply = excess - len(call.reply or b""), None
+        if excess <= 0:
+            return msgpack.encode(tries)
+    return b""
+
+
+def _are_equal(ours: Any, theirs: Any) -> bool:
+    try:
+        return ours is theirs or bool(ours == theirs)
+    except Exception:  # An array, for one, has no answer to this.
+        return False
+
+
+def _key(token: str, context: Any) -> tuple[str, bool]:
+    """Where a record is kept, and whether that place stands for the context."""
+    try:
+        return hashlib.sha256(ascii((token, _described(context))).encode()).hexdigest(), True
+    except Exception:  # Whatever the application's object does when it is read.
+        return token, False
+
+
+def _described(value: Any) -> Any:
+    """The same for equal plain data in any process. Raises TypeError for anything else."""
+    kind = type(value)
+    if isinstance(value, _SCALARS):
+        return kind.__qualname__, str.__str__(value) if isinstance(value, str) else repr(value)
+    if hasattr(value, "get_secret_value"):
+        return _described(value.get_secret_value())
+    if isinstance(value, list | tuple):
+        return [*map(_described, value)]
+    if isinstance(value, set | frozenset | dict):
+        items = value.items() if isinstance(value, dict) else value
+        return isinstance(value, dict), sorted(map(_described, items), key=repr)
+    if dataclasses.is_dataclass(kind) and kind.__eq__ is not object.__eq__:
+        fields = [field.name for field in dataclasses.fields(kind) if field.compare]
+        return kind.__qualname__, [_described(getattr(value, name)) for name in fields]
+    if is_model(value):
+        return kind.__qualname__, _described([dict(value), value.__pydantic_private__])
+    if kind is SimpleNamespace:
+        return kind.__qualname__, _described(vars(value))
+    raise TypeError(kind)
