@@ -58,6 +58,10 @@ def has_script(test):
     return test.end is None and test.worker is not None
 
 
+def is_paused(test):
+    return test.end and getattr(test.end.outcome, "status", None) == "awaiting_approval"
+
+
 class AnyOrderOfEvents(RuleBasedStateMachine):
     machine = None
 
@@ -195,7 +199,12 @@ class AnyOrderOfEvents(RuleBasedStateMachine):
             # A replay withholds the replies that the script didn't wait for the first time.
             assert {self.worker.calls[wire_id] for wire_id in self.worker.waiting} <= self.given_up, "no reply"
 
-    @precondition(lambda test: test.end and getattr(test.end.outcome, "status", None) == "awaiting_approval")
+    @precondition(lambda test: test.end and not is_paused(test))
+    @rule(has_approver=st.booleans())
+    def another_run_begins(self, has_approver):
+        self.begin(has_approver, in_session=False)
+
+    @precondition(is_paused)
     @rule(verdicts=st.lists(st.sampled_from([True, True, False, None]), min_size=4), undisturbed=st.booleans())
     def a_person_decides(self, verdicts, undisturbed):
         sealed = continuation.seal(self.machine.plan.request, REGISTRY.view, self.machine.journal, CONFIG)
@@ -216,7 +225,7 @@ class AnyOrderOfEvents(RuleBasedStateMachine):
 
 
 test_any_order_of_events = AnyOrderOfEvents.TestCase
-test_any_order_of_events.settings = settings(seeded, max_examples=250, stateful_step_count=30)
+test_any_order_of_events.settings = settings(seeded, max_examples=200, stateful_step_count=50)
 
 
 @pytest.mark.parametrize("stage", [Stage.RUNNING, Stage.ANSWERED, Stage.PENDING, Stage.DROPPED])
