@@ -56,6 +56,7 @@ class ClientConfig(ExecutorSettings):
 
     @classmethod
     def sections(cls) -> Mapping[str | None, Collection[str]]:
+        """The sections of codemode.yaml that are read, and the settings that each may hold."""
         own = ClientConfig.model_fields.keys() - ExecutorSettings.model_fields.keys()
         return {**super().sections(), "client": own}
 

@@ -19,6 +19,7 @@ from codemode._util.locks import fork_safe_lock
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Task
+    from concurrent.futures import Future
 
 _T = TypeVar("_T")
 _IDLE_SECONDS = 30
@@ -176,6 +177,13 @@ def _unwrap(value: Any, error: BaseException | None) -> Any:
     if error:
         raise error
     return value
+
+
+def submit(work: Coroutine[Any, Any, _T], purpose: Hashable) -> Future[_T]:
+    """Begin work that belongs to no one caller, on the background loop for that purpose."""
+    import asyncio
+
+    return asyncio.run_coroutine_threadsafe(work, background_loop(purpose))
 
 
 def background_loop(purpose: Hashable) -> AbstractEventLoop:

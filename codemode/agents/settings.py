@@ -10,6 +10,8 @@ from codemode.errors import ConfigError
 
 @dataclass
 class CodeConfig:
+    """How a code agent runs its scripts."""
+
     sandbox: bool = True
     """False runs code unconfined, in a separate process on this machine, with a warning."""
     timeout: float = 30
@@ -40,6 +42,7 @@ class CodeConfig:
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
+        """From the fields' names and values. An unknown name is a ConfigError."""
         known = [field.name for field in fields(cls)]
         if unknown := [name for name in values if name not in known]:
             raise ConfigError(f"CodeConfig has no field {unknown[0]!r}; it has {', '.join(known)}")

@@ -23,7 +23,7 @@ def submit(work: Coroutine[Any, Any, _T]) -> Future[_T]:
     """
     context = Context()
     context.run(_ours.set, True)
-    return context.run(asyncio.run_coroutine_threadsafe, work, threads.background_loop("sources"))
+    return context.run(threads.submit, work, "sources")
 
 
 async def result_of(work: Coroutine[Any, Any, _T]) -> _T:
