@@ -22,13 +22,15 @@ tracer = trace.get_tracer("app")
 client = Codemode()
 client.registry.register_tool("query", lambda secret: tracer.start_span("database").end())
 with tracer.start_as_current_span("request"):
-    client.run("tools.query('hunter2'); 1 / 0")
+    client.with_options(tenant="acme").run("tools.query('hunter2'); 1 / 0")
 
 spans = exporter.get_finished_spans()
 names = {span.context.span_id: span.name for span in spans}
 print(json.dumps({
     "parents": {span.name: span.parent and names[span.parent.span_id] for span in spans},
     "failed": [span.name for span in spans if not span.status.is_ok],
+    "tenants": {span.name: span.attributes.get("codemode.tenant") for span in spans if span.attributes},
+    "all metrics": reader.get_metrics_data().to_json(),
     "everything": [span.to_json() for span in spans],
     "metrics": {
         metric.name: getattr(point, "value", None) or getattr(point, "count", 0)
@@ -52,6 +54,8 @@ def test_spans_nest_under_the_callers_and_metrics_count_runs_queue_and_pool():
         "database": "execute_tool query",
     }
     assert seen["failed"] == ["codemode.run"]
+    assert seen["tenants"] == {"codemode.run": "acme", "execute_tool query": "acme"}
+    assert "acme" not in seen["all metrics"]
     assert "hunter2" not in str(seen["everything"])
     expected = {"runs": 1, "run.duration": 1, "tool_calls": 1, "executor.queued": 0, "executor.warm_workers": 3}
     assert {name: seen["metrics"][f"codemode.{name}"] for name in expected} == expected
