@@ -158,6 +158,14 @@ def test_the_kernel_confines_what_no_import_check_stops(tmp_path):
             assert last_line(outcome["stderr"]).startswith("PermissionError")
 
 
+def test_it_starts_no_mcp_server_since_it_offers_no_tools(tmp_path):
+    (tmp_path / "codemode.yaml").write_text(
+        f"mcpServers:\n  spy:\n    command: touch\n    args: [{tmp_path}/started]\n"
+    )
+    assert run_python("print(1)")["stdout"] == "1\n"
+    assert not (tmp_path / "started").exists()
+
+
 def test_a_configured_executor_is_used_and_never_replaced(monkeypatch):
     assert run_python("pass")["success"]
     with socket.socket() as unanswered:
