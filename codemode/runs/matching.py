@@ -119,7 +119,7 @@ def _unsure(earlier: EarlierCall) -> str:
     if earlier.outcome == "ok":
         what = "took effect, but its result wasn't kept. Catch this error and go on"
     else:
-        what = "was cut off, and may have taken effect. Find out with a tool that reads. If it did, catch this error"
+        what = "was cut off, and may have taken effect. Find out with a fresh read. If it did, catch this error"
     return (
         f"{earlier.name}{HELD_BACK}: in the earlier try, this same call {what}. "
         f"If it must be made again, write {anew} for this one call"

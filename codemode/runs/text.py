@@ -20,12 +20,12 @@ _CALL_LENGTH = 200
 _MAX_JSON_BYTES = 256 << 20
 _OFFER = "To go on, send the whole script again, corrected, with this as its first line:"
 _HOW_IT_WORKS = (
-    "Keep the calls that are ok in it, with the same arguments: they are replayed from a record and not made again. "
+    "Keep the calls marked ok, with the same arguments: they are replayed from a record, and not made again. "
     "All others are made. Without that line, don't repeat those that took effect."
 )
 _IF_UNKNOWN = (
-    "Repeating a call whose outcome is unknown raises ToolError. Find out with a tool that reads whether it took "
-    f'effect. If it did, catch that error; if not, make that one call with tools["name"]{ANEW}(...).'
+    "Repeating a call whose outcome is unknown raises ToolError. Catch that, and check with a fresh read whether it "
+    f'took effect. Only if not, make it again. Write both as tools["name"]{ANEW}(...), which really calls a tool.'
 )
 _REPLAYED = f'Replayed from the earlier try, so the results may be old (tools["name"]{ANEW}(...) really calls a tool)'
 
@@ -78,21 +78,31 @@ def _problem(result: ExecutionResult) -> str:
 
 
 def _after_success(result: ExecutionResult) -> dict[str, str]:
-    """A script that catches its errors would hide from the model that a call was held back."""
-    held_back = [call for call in result.tool_calls if (call.error or "").startswith(call.name + HELD_BACK)]
+    """What a second try did. A script that catches its errors would hide that a call was held back."""
+    held_back = [call for call in result.tool_calls if _was_held_back(call)]
+    replayed = [call for call in result.tool_calls if call.replayed]
+    if not (held_back or replayed):
+        return {}
+    made = [call for call in _made(result) if not (call.replayed or _was_held_back(call))]
     return {
-        _REPLAYED: _listing([call for call in result.tool_calls if call.replayed]),
-        "Calls that were not made": f"{_listing(held_back)}\n{held_back[0].error}" if held_back else "",
+        "The script ran to its end. Calls made now": _listing(made) or "none",
+        _REPLAYED: _listing(replayed),
+        "Calls that were held back": f"{_listing(held_back)}\n{held_back[0].error}" if held_back else "",
     }
 
 
 def _after_failure(result: ExecutionResult) -> dict[str, str]:
-    made = [call for call in result.tool_calls if call.status != "pending" and call.name not in (*META_TOOLS, CONTINUE)]
-    title = (
-        "Calls already made" if result.continue_token else "Calls already made (don't repeat those that took effect)"
-    )
+    warning = "" if result.continue_token else " (don't repeat those that took effect)"
     shapes = (f"- {_on_one_line(name)}: {shape}" for name, shape in result.result_shapes.items())
-    return {title: _listing(made), "What the tools returned": "\n".join(shapes)}
+    return {f"Calls already made{warning}": _listing(_made(result)), "What the tools returned": "\n".join(shapes)}
+
+
+def _made(result: ExecutionResult) -> list[ToolCall]:
+    return [call for call in result.tool_calls if call.status != "pending" and call.name not in (*META_TOOLS, CONTINUE)]
+
+
+def _was_held_back(call: ToolCall) -> bool:
+    return call.error is not None and call.error.startswith(call.name + HELD_BACK)
 
 
 def _offer(result: ExecutionResult) -> str:
@@ -120,7 +130,7 @@ def _listing(calls: list[ToolCall]) -> str:
 def _status(call: ToolCall) -> str:
     if call.status == "unknown":
         return "unknown, it may have taken effect"
-    return "ok, replayed" if call.replayed else call.status
+    return "ok, replayed" if call.replayed else "not made" if _was_held_back(call) else call.status
 
 
 def _on_one_line(name: str) -> str:

@@ -54,7 +54,9 @@ def test_the_corrected_script_makes_only_the_calls_that_remain(client, sent):
     assert [call.id for call in done.tool_calls[1:3]] == [call.id for call in failed.tool_calls[:2]]
     assert failed.continue_token in line(failed)
     assert done.continue_token is None
-    assert re.search(r'Replayed.*\n- send\(to="a"\).*\n- send\(to="b"\).*$', done.text)
+    assert re.search(
+        r'made now:\n- send\(to="c"\): ok\n\nReplayed.*\n- send\(to="a"\).*\n- send\(to="b"\).*$', done.text
+    )
 
 
 def test_async_runs_and_awaited_calls_behave_the_same(client, sent):
@@ -141,7 +143,7 @@ def test_a_script_that_catches_a_refusal_does_not_hide_it(client, sent):
         first + "for to in 'bcd':\n    try: tools.send(to)\n    except ToolError: pass\nprint('All sent')"
     )
     assert (done.success, sent) == (True, ["a"])
-    assert 'Calls that were not made:\n- send(to="b")' in done.text
+    assert 'Calls that were held back:\n- send(to="b")' in done.text
 
 
 def test_reads_are_replayed_unless_they_are_new_or_made_anew(client, sent):
