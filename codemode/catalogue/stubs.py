@@ -44,7 +44,7 @@ def render_within(specs: Iterable[ToolSpec], limit: int, keep_frames: bool = Fal
     stubs, length = [], 0
     for stub in _in_one_namespace(specs, keep_frames):
         stubs.append(stub)
-        length += len(stub.function)
+        length += len(stub.function) + sum(map(len, stub.types.values()))
         if length > limit:
             return None
     return module if len(module := _module(stubs)) <= limit else None

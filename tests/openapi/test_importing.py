@@ -11,6 +11,7 @@ from support.openapi import STRING, body, document, one, parameter, ref
 
 from codemode import Codemode, ComponentAlreadyExistsError, ConfigError
 from codemode.cli import main
+from codemode.client import describe
 from codemode.sources.openapi import parsing
 
 SHOP = document(
@@ -76,6 +77,13 @@ def test_search_the_precheck_filters_and_approvals_treat_them_as_any_tools(add, 
     assert [(request.method, request.target) for request in server.requests][1:] == [("DELETE", "/users/7")]
 
 
+def test_a_search_reads_tags_and_parameters(add, client):
+    weigh = {"operationId": "a", "parameters": [parameter("carrier", description="Who delivers the parcel.")]}
+    add(document({"/a": {"get": weigh}, "/b": {"get": {"operationId": "b", "tags": ["billing"]}}}))
+    code = "[[m['name'] for m in tools['__search__'](query=q)['matches']] for q in ('carrier', 'parcel', 'billing')]"
+    assert client.run(code).value == [["api.a"], ["api.a"], ["api.b"]]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize(("name", "dump"), [("api.json", json.dumps), ("api.yml", yaml.safe_dump)])
 def test_a_file_works_as_it_was_saved(add, name, dump, encoding):
@@ -100,6 +108,8 @@ def test_yaml_is_read_as_openapi_asks():
         ("a.yaml", "a: " + "[" * 100_000, "nest"),
         ("a.json", "[" * 100_000, "nested more than"),
         ("a.yaml", "a: &a [*a]", "no complete anchor"),
+        ("a.yaml", "a:\n\tb: 1", "line 2.*a tab"),
+        ("a.yaml", "a:\xa01\nb: 2", "a no-break space"),
         ("a.yaml", "a: 1\na: 2", "line 2: 'a' is set twice"),
         ("a.yaml", "a: 1\n---\nb: 2", "2 documents"),
         ("a.json", '{"openapi": "3.1.0",}', "trailing comma"),
@@ -193,13 +203,15 @@ def test_a_signature_stays_short_where_every_type_leads_to_all_the_others(add, c
     def linked(number):
         return {
             "type": "object",
-            "properties": {f"to{step}": ref(f"T{(number * 8 + step) % 900}") for step in range(1, 9)},
+            "properties": {f"to{step}": ref(f"T{(number * 8 + step) % 900}") for step in range(1, 9)}
+            | {f"own{number}": STRING},
         }
 
     add(one("post", schemas={f"T{number}": linked(number) for number in range(900)}, requestBody=body(ref("T0"))))
     signature = client.run("tools['__search__'](query='op')['matches'][0]['signature']").value
     compile(signature, "<signature>", "exec")
     assert len(signature) < 10_000 and "class T0(" in signature and "See __schema__" in signature
+    assert len(client.describe_tools()) < 60_000 and len(describe(client)) < 4000
     assert "body.to1.to2" in call(body={"to1": {"to2": 5}}).error.message
 
 
@@ -228,6 +240,7 @@ def test_a_config_file_adds_its_apis_until_the_client_is_closed(registry, server
         (["shop.json"], "APIs by name"),
         ({"shop": None}, "needs a document"),
         ({"shop": "absent.json"}, "can't read .*app/absent.json"),
+        ({"shop": {"document": "shop.json", "requires_approval": None}}, "requires_approval has no value"),
         ({"shop": {"document": "shop.json", "excludes": ["op"]}}, "did you mean 'exclude'"),
         ({"shop": {"document": "shop.json", "base_url": "${NEVER_SET}"}}, "NEVER_SET isn't set"),
     ],

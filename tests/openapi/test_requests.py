@@ -203,9 +203,17 @@ def test_nullable_takes_none_and_a_read_only_field_is_not_demanded(add, call, cl
 def test_slips_in_a_schema_cost_only_their_own_check(add, call):
     fields = {
         "price": {"type": "number", "minimum": 0, "exclusiveMinimum": True, "multipleOf": 0.01, "required": True},
-        "code": {"type": "String", "pattern": "(?<", "maxLength": "5", "example": {"$ref": "https://a.invalid/"}},
+        "code": {"type": "String", "pattern": "(?<", "maxLength": "few", "example": {"$ref": "https://a.invalid/"}},
+        "size": {"type": "integer", "maximum": float("inf")},
         "pet": {"oneOf": [{"type": "object"}, {"properties": {"name": STRING}}]},
     }
     add(one("post", requestBody=body({"properties": fields})))
     assert call(body={"price": 19.99, "code": "anything", "pet": {"name": "Rex"}}).success
     assert "body.price" in call(body={"price": 0}).error.message
+
+
+def test_numbers_and_flags_in_quotes_mean_what_they_say(add, call, server):
+    sizes = {"type": "array", "maxItems": "2", "items": {"type": "integer", "enum": ["1", "2"], "nullable": "yes"}}
+    add(one(parameters=[parameter("size", schema=sizes, explode="true", required="true")]))
+    assert call(size=[1, None]).success and server.requests[0].target == "/things?size=1&size="
+    assert not call(size=[1, 2, 1]).success and not call().success

@@ -29,7 +29,7 @@ from codemode.sources.openapi.references import References, UnusableError
 from codemode.sources.openapi.routes import Routes
 from codemode.sources.openapi.schemas import Schemas
 from codemode.sources.openapi.sending import ApiError, Reply, Sender, same_origin
-from codemode.sources.openapi.signatures import OperationSpec, file_fields
+from codemode.sources.openapi.signatures import OperationSpec, file_fields, outline
 from codemode.sources.source import RemoteTool, Source
 
 if TYPE_CHECKING:
@@ -124,6 +124,7 @@ class Api(Source):
         options = ToolOptions(
             f"{self.name}.{operation.name}",
             operation.description,
+            outline(operation, entry.tags),
             output_schema={},  # Says that the result is JSON, and not a Python function's own value.
             requires_approval=bool(guarded),
             read_only=operation.read_only,

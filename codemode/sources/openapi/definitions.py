@@ -93,6 +93,9 @@ def read(path: Path) -> dict[str, Definition]:
         entry = entry if isinstance(entry, dict) else {"document": entry}
         if not blocks.is_enabled(entry, place):
             continue
+        for guard in ("include", "requires_approval"):  # The default would offer everything, or ask nobody.
+            if entry.get(guard, True) is None:
+                raise ConfigError(f"{place}: {guard} has no value; give it one, or remove the line")
         fields = blocks.expand(blocks.own_fields(entry, place, Definition.model_fields, _SYNONYMS), known, place)
         if not isinstance(fields.get("document"), str):
             raise ConfigError(f"{place}: it needs a document: the path or the URL of its OpenAPI description")

@@ -11,7 +11,7 @@ from codemode.errors import ConfigError
 from codemode.sources.credentials import checked_headers
 from codemode.sources.openapi.definitions import is_url
 from codemode.sources.openapi.references import Node, References, UnusableError
-from codemode.sources.openapi.schemas import Schemas, note
+from codemode.sources.openapi.schemas import Schemas, is_set, note
 
 BODY, CONTENT_TYPE, FULL_RESPONSE = "body", "content_type", "full_response"
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
@@ -91,10 +91,16 @@ class Entry(NamedTuple):
     """An operation as the document lists it: enough to choose it, before the rest is read."""
 
     name: str
-    labels: list[str]  # What `include`, `exclude` and `requires_approval` match.
+    id: str  # Its name, unless another operation has the same id.
+    tags: list[str]
     method: str
     path: str
     item: Node
+
+    @property
+    def labels(self) -> list[str]:
+        """What `include`, `exclude` and `requires_approval` match."""
+        return [self.name, self.id, *self.tags]
 
 
 def is_json(media_type: str) -> bool:
@@ -155,9 +161,7 @@ class Reader:
                     name, number = derived if number == 1 else f"{derived}_{number}", number + 1
                 taken.add(name)
                 tags = operation.get("tags") or []
-                yield Entry(
-                    name, [name, own, *map(str, tags if isinstance(tags, list) else [tags])], method, path, item
-                )
+                yield Entry(name, own, list(map(str, tags if isinstance(tags, list) else [tags])), method, path, item)
 
     def operation(self, entry: Entry) -> Operation:
         """Raises UnusableError if it is broken."""
@@ -179,7 +183,7 @@ class Reader:
             description=_description(entry, given),
             parameters=self._parameters(entry, Node(given, file), reserved),
             bodies=bodies,
-            needs_body=bool(bodies) and body.value.get("required") is True,
+            needs_body=bool(bodies) and is_set(body.value.get("required")),
             body_description=note(body.value.get("description")),
             accept=accept,
             results=results,
@@ -241,8 +245,8 @@ class Reader:
         media_type = next(iter(content), "")
         schema = Node(_mapping(content, media_type).get("schema") or given.get("schema"), file)
         self.schemas.check(schema)
-        required = place == "path" or given.get("required") is True
-        explode = given.get("explode", style == "form") is True
+        required = place == "path" or is_set(given.get("required"))
+        explode = is_set(given.get("explode", style == "form"))
         about = note(given.get("description"))
         return Parameter(name, name, place, required, style, explode, is_json(media_type), schema, about)
 
@@ -290,7 +294,7 @@ def _rank(media_type: str) -> int:
 
 def _description(entry: Entry, given: dict[str, Any]) -> str:
     summary, more = note(given.get("summary")), note(given.get("description"), _MAX_DESCRIPTION)
-    route = f"{entry.method.upper()} {entry.path}" + " (deprecated)" * (given.get("deprecated") is True)
+    route = f"{entry.method.upper()} {entry.path}" + " (deprecated)" * is_set(given.get("deprecated"))
     return "\n".join(filter(None, ["" if more.startswith(summary) else summary, more, route]))
 
 

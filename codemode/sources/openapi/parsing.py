@@ -27,6 +27,7 @@ _WORDS: dict[str, Any] = {"": None, "~": None} | {
 _NUMBER = re.compile(
     r"([-+]?(?:0|[1-9][0-9]{0,99}))|[-+]?(?:\.[0-9]+|(?:0|[1-9][0-9]*)(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?"
 )
+_STRAYS = {b"\t": "a tab in place of spaces", b"\xc2\xa0": "a no-break space", b"```": "a Markdown fence"}
 _NO_KEY, _MERGE = object(), object()
 
 
@@ -57,9 +58,16 @@ def parse(content: bytes, name: str) -> Any:
         return _from_yaml(content)
     except yaml.MarkedYAMLError as error:
         line = f" in line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"{name}: invalid YAML{line}: {error.problem}") from None
+        raise ConfigError(f"{name}: invalid YAML{line}: {error.problem}{_likely_cause(content, error)}") from None
     except yaml.YAMLError:
         raise ConfigError(f"{name} isn't UTF-8 text, or holds a control character; save it as UTF-8") from None
+
+
+def _likely_cause(content: bytes, error: yaml.MarkedYAMLError) -> str:
+    """The parser doesn't name a stray character, and may stumble only in the next line."""
+    place = error.problem_mark.line if error.problem_mark else 0
+    near = b"\n".join(content.split(b"\n", place + 1)[max(place - 1, 0) : place + 1])
+    return next((f"; is there {what}?" for stray, what in _STRAYS.items() if stray in near), "")
 
 
 def copied(document: Mapping[str, Any]) -> Any:

@@ -20,6 +20,7 @@ from codemode.sources.openapi.operations import (
     essence,
     is_json,
 )
+from codemode.sources.openapi.schemas import is_set
 
 JSON_PATCH = "application/json-patch+json"
 _BINARY = "application/octet-stream"
@@ -122,7 +123,7 @@ def _form_field(name: str, value: Any, how: Mapping[str, Any]) -> list[tuple[str
     if not styled and (isinstance(value, dict) or is_json(str(how.get("contentType")))):
         value = styles.as_json(value)
     style = str(how.get("style", "form"))
-    return styles.in_query(name, value, style, how.get("explode", style == "form") is True)
+    return styles.in_query(name, value, style, is_set(how.get("explode", style == "form")))
 
 
 def _parts(name: str, value: Any, how: Mapping[str, Any], is_file: bool) -> Iterator[tuple[str, Any]]:

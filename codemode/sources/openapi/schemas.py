@@ -3,6 +3,7 @@
 The import only checks that references lead somewhere. A schema is converted when a tool first needs it.
 """
 
+import math
 import re
 import threading
 from collections import deque
@@ -24,7 +25,7 @@ _NUMBERS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multi
 _COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
 _HIDDEN_BY = {"request": "readOnly", "response": "writeOnly"}
 # In some documents each schema leads to all the others. What lies past the nearest is left for the server to check.
-_MAX_DEFINITIONS = {"request": 300, "response": 60}
+_MAX_FIELDS = {"request": 1500, "response": 300}
 _MAX_NOTE = 300
 _MAX_PARTS = 64
 
@@ -50,6 +51,11 @@ def note(text: object, limit: int = _MAX_NOTE) -> str:
         return words
     sentences, stop, _ = words[:limit].rpartition(". ")
     return f"{sentences}." if stop else f"{words[: limit - 3]}..."
+
+
+def is_set(flag: object) -> bool:
+    """Whether a flag is true, also in quotes or as YAML 1.1 spells it."""
+    return flag is True or (isinstance(flag, str) and flag.lower() in ("true", "yes", "on"))
 
 
 def is_binary(schema: Schema) -> bool:
@@ -98,12 +104,12 @@ class Schemas:
     def complete(self, schema: Schema, direction: Direction, needs: Iterable[str]) -> Schema:
         """A schema with its definitions under `$defs`, the nearest first."""
         definitions: Schema = {}
-        pending = deque(needs)
+        pending, room = deque(needs), _MAX_FIELDS[direction]
         with self._lock:
             while pending:
                 if (name := self._name(address := pending.popleft())) in definitions:
                     continue
-                if len(definitions) >= _MAX_DEFINITIONS[direction]:
+                if room <= 0:
                     definitions[name] = True
                     continue
                 if (address, direction) not in self._converted:
@@ -114,6 +120,7 @@ class Schemas:
                     )
                 definitions[name], further = self._converted[address, direction]
                 pending += further
+                room -= 1 + _count_fields(definitions[name])
         return schema | {"$defs": definitions} if definitions else schema
 
     def parts(self, node: Node, keywords: tuple[str, ...] = ("allOf",)) -> Iterator[Node]:
@@ -185,7 +192,7 @@ class Schemas:
         for name in hidden & schema.get("properties", {}).keys():
             # What was read may be sent back as it is, so the field is still accepted.
             schema["properties"][name] = {"x-hidden": True}
-        return _or_null(schema) if given.get("nullable") is True or given.get("x-nullable") is True else schema
+        return _or_null(schema) if is_set(given.get("nullable")) or is_set(given.get("x-nullable")) else schema
 
     def _hidden(self, node: Node, direction: Direction) -> set[str]:
         """The properties that don't travel in this direction."""
@@ -195,7 +202,7 @@ class Schemas:
             for value, file in self.parts(node)
             if isinstance(value.get("properties"), dict)
             for name, member in value["properties"].items()
-            if any(part.value.get(flag) is True for part in self.parts(Node(member, file)))
+            if any(is_set(part.value.get(flag)) for part in self.parts(Node(member, file)))
         }
 
 
@@ -203,10 +210,10 @@ def _plain_keywords(given: Schema) -> Schema:
     """The keywords that hold no further schemas."""
     schema: Schema = {key: given[key] for key in ("const", "default") if key in given}
     schema |= {key: given[key] for key in ("title", "format") if isinstance(given.get(key), str)}
-    schema |= {key: given[key] for key in _NUMBERS if type(given.get(key)) in (int, float)}
-    schema |= {key: given[key] for key in _COUNTS if type(given.get(key)) is int and given[key] >= 0}
+    numbers = {key: found for key in _NUMBERS + _COUNTS if key in given and (found := _number(given[key])) is not None}
+    schema |= {key: one for key, one in numbers.items() if key in _NUMBERS or (type(one) is int and one >= 0)}
     for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
-        if given.get(exclusive) is True and bound in schema:  # As 3.0 writes it.
+        if is_set(given.get(exclusive)) and bound in schema:  # As 3.0 writes it.
             schema[exclusive] = schema.pop(bound)
     if not (isinstance(step := schema.pop("multipleOf", 0), float) or step <= 0):  # 19.99 is no multiple of 0.01.
         schema["multipleOf"] = step
@@ -218,14 +225,34 @@ def _plain_keywords(given: Schema) -> Schema:
     if choices := _list(given, "enum"):
         # YAML reads `enum: [1.0, true]` as a number and a bool, whatever the type says.
         as_text = schema.get("type") == "string"
+        if schema.get("type") in ("integer", "number"):
+            choices = [one if (number := _number(one)) is None else number for one in choices]
         schema["enum"] = [str(one).lower() if as_text and isinstance(one, int | float) else one for one in choices]
-    if given.get("uniqueItems") is True:
+    if is_set(given.get("uniqueItems")):
         schema["uniqueItems"] = True
     if isinstance(pattern := given.get("pattern"), str) and _compiles(pattern):
         schema["pattern"] = pattern
     if description := note(given.get("description")):
         schema["description"] = description
     return schema
+
+
+def _number(value: object) -> int | float | None:
+    """A finite number, also from one in quotes. One that is whole is an int."""
+    if type(value) is int:
+        return value
+    try:
+        number = float(value) if isinstance(value, str | float) else math.nan
+    except ValueError:
+        return None
+    return int(number) if number.is_integer() else number if math.isfinite(number) else None
+
+
+def _count_fields(schema: Any) -> int:
+    """Those of a converted schema, and of the schemas that it is combined from."""
+    if not isinstance(schema, dict):
+        return 0
+    return len(schema.get("properties", ())) + sum(_count_fields(part) for key in _LISTS for part in _list(schema, key))
 
 
 def _or_null(schema: Schema) -> Schema:

@@ -13,6 +13,7 @@ from codemode.sources.openapi.schemas import BYTES, FILE, Schema, Schemas, is_bi
 if TYPE_CHECKING:
     from codemode.registry.parameters import Parameters
 
+_MAX_OUTLINE = 1000
 _FULL_RESPONSE = {"type": "boolean", "default": False, "description": "Return {status, headers, body}."}
 
 
@@ -90,6 +91,12 @@ class OperationSpec(ToolSpec):
             about = properties[name].get("description", "")
             properties[name] = _described({"type": "array", "items": FILE} if many else FILE, about)
         return {"type": "object", "properties": properties, "required": required}
+
+
+def outline(operation: Operation, tags: list[str]) -> Schema:
+    """The words that a search reads beside an operation's description, as a schema that costs nothing to make."""
+    about = [operation.body_description, *(f"{one.keyword} {one.description}" for one in operation.parameters)]
+    return {"type": "object", "description": " ".join([*tags, *about])[:_MAX_OUTLINE]}
 
 
 def file_fields(node: Node, schemas: Schemas) -> dict[str, bool]:
