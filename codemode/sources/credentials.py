@@ -4,7 +4,7 @@ import inspect
 import json
 import re
 from base64 import b64decode
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -16,7 +16,14 @@ HeadersFunction = Callable[[Any], Any]
 Headers = Mapping[str, str] | HeadersFunction
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_SECRET_NAME = re.compile("auth|token|key|secret|cookie|passw|credential|sig|session|jwt", re.IGNORECASE)
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SECRET_WORD = re.compile(
+    r"o?auth|authorization|authentication|(api|access|app|secret|private)?key|pass|pat|pwd|sig|signature|session(id)?"
+    r"|jwt|.*(token|secret|password|passwd|credential)s?"
+)
+_NOT_THE_SECRET_ITSELF = {"path", "file", "dir", "sock", "url", "uri", "name", "user", "email", "type", "mode"}
+_TOKEN = re.compile(r"(?=.*[0-9])[\w+=.~-]+", re.ASCII)
+_MAX_REMEMBERED = 100
 _HIDDEN = "[credential]"
 _SHORTEST_IN_ERRORS = 4
 _SHORTEST_IN_RESULTS = 16  # A shorter value may well be an ordinary word or number of the result.
@@ -73,41 +80,67 @@ class Secrets:
 
     def __init__(self) -> None:
         self._values: dict[str, None] = {}
+        self._possible: dict[str, None] = {}  # Hidden in errors alone, since they may be a result's own data.
+        self._added: dict[str, None] = {}  # The latest last. An auth object may sign each request anew.
 
-    def note(self, named: Iterable[tuple[str, str]], *, whatever_the_name: bool = False) -> None:
-        """Remember the headers, variables or query parameters whose names say that they are secret."""
+    def note(self, named: Iterable[tuple[str, str]]) -> None:
+        """Remember headers, variables or query parameters. Their names say which are secret."""
         for name, value in named:
             if name.lower() == "cookie":
-                self._add(pair.partition("=")[2] for pair in value.split(";"))
-            elif whatever_the_name or _SECRET_NAME.search(name):
-                scheme, _, token = value.partition(" ")
-                self._add([token or value])
-                if scheme.lower() == "basic":
-                    with suppress(ValueError):
-                        user, _, password = b64decode(token).decode().partition(":")
-                        self._add([password or user])
+                self._values |= _spellings(pair.partition("=")[2] for pair in value.split(";"))
+            elif _names_a_secret(name):
+                self._values |= _spellings(_secret_parts(value))
+            elif len(value) >= _SHORTEST_IN_RESULTS and _TOKEN.fullmatch(value):
+                self._possible |= _spellings([value])
+
+    def note_added(self, named: Iterable[tuple[str, str]]) -> None:
+        """Remember what an auth object added to a request, whatever its name."""
+        new = _spellings(part for _, value in named for part in _secret_parts(value))
+        kept = [value for value in self._added if value not in new]
+        self._added = dict.fromkeys([*kept[-_MAX_REMEMBERED:], *new])
 
     def note_url(self, url: str) -> None:
         """Remember a URL's password, and the keys in its query."""
         parts = urlsplit(url)
-        self._add([unquote(parts.password or "")])
+        self._values |= _spellings([unquote(parts.password or "")])
         self.note(parse_qsl(parts.query))
 
     def in_error(self, text: str) -> str:
         """The text without them."""
-        return str(_hide(text, self._of_length(_SHORTEST_IN_ERRORS)))
+        return str(_hide(text, _longest_first(self._values | self._added | self._possible, _SHORTEST_IN_ERRORS)))
 
     def in_result(self, value: Any) -> Any:
         """Bytes, text or a JSON value without them."""
-        return _hide(value, secrets) if (secrets := self._of_length(_SHORTEST_IN_RESULTS)) else value
+        secrets = _longest_first(self._values | self._added, _SHORTEST_IN_RESULTS)
+        return _hide(value, secrets) if secrets else value
 
-    def _add(self, values: Iterable[str]) -> None:
-        for value in values:
-            escaped = json.dumps(value)[1:-1]
-            self._values |= dict.fromkeys([value, quote(value, safe=""), escaped, escaped.replace("/", r"\/")])
 
-    def _of_length(self, least: int) -> list[str]:
-        return sorted((value for value in self._values.copy() if len(value) >= least), key=len, reverse=True)
+def _names_a_secret(name: str) -> bool:
+    """Whole words count, so that GITHUB_TOKEN is one, and GIT_AUTHOR_EMAIL and SSH_KEY_PATH aren't."""
+    words = [word.lower() for word in _WORD.findall(name)]
+    return any(map(_SECRET_WORD.fullmatch, words)) and words[-1] not in _NOT_THE_SECRET_ITSELF
+
+
+def _secret_parts(value: str) -> Iterator[str]:
+    scheme, _, token = value.partition(" ")
+    yield from (value, token)
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            user, _, password = b64decode(token).decode().partition(":")
+            yield password or user
+
+
+def _spellings(values: Iterable[str]) -> dict[str, None]:
+    """Each value as it is, and as a URL or JSON would hold it."""
+    found: list[str] = []
+    for value in values:
+        escaped = json.dumps(value)[1:-1]
+        found += [value, quote(value, safe=""), escaped, escaped.replace("/", r"\/")]
+    return dict.fromkeys(found)
+
+
+def _longest_first(values: Iterable[str], least: int) -> list[str]:
+    return sorted((value for value in values if len(value) >= least), key=len, reverse=True)
 
 
 def _hide(value: Any, secrets: list[str]) -> Any:

@@ -55,13 +55,16 @@ def _without_keys(record: logging.LogRecord) -> bool:
     return True
 
 
-def _without_tracebacks(record: logging.LogRecord) -> bool:
-    """The MCP SDK logs a traceback for each stray line and each failed login. We report both in our own words."""
-    return not (_ours.get() and record.exc_info)
+def _without_noise(record: logging.LogRecord) -> bool:
+    """The MCP SDK logs a traceback for each stray line and each failed login. We report both in our own words.
+
+    Its debug lines hold whole URLs and messages, and so credentials.
+    """
+    return not (_ours.get() and (record.exc_info or record.levelno <= logging.DEBUG))
 
 
 # These filters leave alone what the application itself does with the same libraries.
 for _name in ("httpx", "httpx2"):
     logging.getLogger(_name).addFilter(_without_keys)
-for _name in ("mcp.client.stdio", "mcp.client.streamable_http", "mcp.client.auth.oauth2"):
-    logging.getLogger(_name).addFilter(_without_tracebacks)
+for _name in ("mcp.client.stdio", "mcp.client.sse", "mcp.client.streamable_http", "mcp.client.auth.oauth2"):
+    logging.getLogger(_name).addFilter(_without_noise)

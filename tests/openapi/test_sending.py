@@ -181,6 +181,13 @@ def test_a_credential_that_the_server_quotes_reaches_no_script_and_no_log(add, c
     assert "s3cret" not in f"{refused.text} {refused.tool_calls} {paged.value} {caplog.text} {api.definition!r}"
 
 
+def test_a_header_of_any_other_name_is_hidden_in_errors_and_kept_in_results(add, call, server):
+    add(one(), headers={"X-Account": (account := "acct-0123456789abcdef")})
+    server.reply(403, {"closed": account})
+    server.reply(200, {"id": account})
+    assert account not in call().text and call().value == {"id": account}
+
+
 @pytest.mark.parametrize(
     "headers", [lambda context: {}[TOKEN], lambda context: {"A": f"{TOKEN}\n"}, lambda context: TOKEN]
 )

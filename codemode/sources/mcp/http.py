@@ -92,7 +92,7 @@ class _AnyAuth(httpx.Auth):  # type: ignore[misc]
                 except Exception as error:  # Its text may hold a key.
                     raise NotRunError(f"the auth object raised {type(error).__name__}") from error
                 added = {*request.headers.items(), *request.url.params.multi_items()} - before
-                self._secrets.note(added, whatever_the_name=True)
+                self._secrets.note_added(added)
                 if not isinstance(step, httpx.Request):  # A request of its own, as for a token.
                     step = httpx.Request(step.method, str(step.url), headers=step.headers.raw, content=step.read())
                 response = yield step

@@ -222,7 +222,7 @@ class _Call:
             return await self.client.send(request, auth=self.auth if trusted else None)
         finally:  # Whatever the auth object added is a credential.
             added = {*request.headers.items(), *request.url.params.multi_items()} - before
-            self.secrets.note(added, whatever_the_name=True)
+            self.secrets.note_added(added)
 
     async def _trace(self, event: str, details: dict[str, Any]) -> None:
         if event.endswith("send_request_headers.started") and details["request"].method != b"CONNECT":
