@@ -15,6 +15,21 @@ _LARGEST = sys.float_info.max
 _RANGE_KEYWORDS = ("maximum", "minimum", "exclusiveMaximum", "exclusiveMinimum")
 
 
+def validator_of(schema: dict[str, Any]) -> Any:
+    """Raises ValueError if the schema is invalid."""
+    import jsonschema_rs
+
+    options: dict[str, Any] = {"retriever": _refuse_to_fetch, "keywords": {"uniqueItems": UniqueItems}}
+    try:
+        return jsonschema_rs.validator_for(schema, **options)
+    except (jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError, ValueError) as error:
+        try:  # Generators still write draft 4's boolean exclusiveMinimum, under any $schema.
+            legacy = {key: value for key, value in schema.items() if key != "$schema"}
+            return jsonschema_rs.Draft4Validator(legacy, validate_formats=False, **options)
+        except (jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError, ValueError):
+            raise ValueError(f"the tool's input schema is invalid: {str(error).splitlines()[0]}") from None
+
+
 class FromJsonSchema(Parameters):
     """The tool gets the arguments as they were given, with rows in place of a frame."""
 
@@ -28,17 +43,7 @@ class FromJsonSchema(Parameters):
 
     @cached_property
     def _validator(self) -> Any:
-        import jsonschema_rs
-
-        options: dict[str, Any] = {"retriever": _refuse_to_fetch, "keywords": {"uniqueItems": UniqueItems}}
-        try:
-            return jsonschema_rs.validator_for(self._schema, **options)
-        except (jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError, ValueError) as error:
-            try:  # Generators still write draft 4's boolean exclusiveMinimum, under any $schema.
-                legacy = {key: value for key, value in self._schema.items() if key != "$schema"}
-                return jsonschema_rs.Draft4Validator(legacy, validate_formats=False, **options)
-            except (jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError, ValueError):
-                raise ValueError(f"the tool's input schema is invalid: {str(error).splitlines()[0]}") from None
+        return validator_of(self._schema)
 
     def validate(self, arguments: Arguments) -> Arguments:
         """The schema can only check a copy in JSON's types, so nothing may hide in the difference."""

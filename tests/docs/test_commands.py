@@ -62,7 +62,7 @@ def test_a_docker_command_has_those_options(line):
 @pytest.mark.parametrize("text", [block for page in PAGES for block in blocks(page, "yaml")])
 def test_a_settings_file_is_valid(text, shell):
     Path("codemode.yaml").write_text(text)
-    done = shell("DOCS_TOKEN=secret codemode validate")
+    done = shell("DOCS_TOKEN=secret SHOP_TOKEN=secret codemode validate")
     assert done.returncode == 0, done.stderr
 
 

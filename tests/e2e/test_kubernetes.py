@@ -1,4 +1,4 @@
-"""The manifests against a real kube-apiserver, and the pod's container under Docker. No kubelet takes part."""
+"""A real kube-apiserver: the manifests, and its API as tools. Docker runs the pod's container, with no kubelet."""
 
 import json
 import secrets
@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import time
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -13,6 +14,7 @@ from support.deployments import CHECKOUT, Project, run, unavailable, unique
 from support.server import free_port, wait_until
 
 from codemode import ClientConfig, Codemode
+from codemode.client import describe
 from codemode.deploy import assets, containers
 from codemode.project import certificates
 
@@ -24,7 +26,7 @@ def manifest(name):
 
 
 @pytest.fixture(scope="module")
-def kubectl(tmp_path_factory):
+def cluster(tmp_path_factory):
     if missing := [program for program in ("etcd", "kube-apiserver", "kubectl") if not shutil.which(program)]:
         unavailable(f"{', '.join(missing)} not found; conda-forge has etcd, kubernetes-server and kubernetes-client")
     directory, token = tmp_path_factory.mktemp("cluster"), secrets.token_hex()
@@ -57,7 +59,12 @@ def kubectl(tmp_path_factory):
             return subprocess.run([*command, "get", "--raw=/readyz"], capture_output=True).returncode == 0
 
         wait_until(is_ready, 120)
-        yield lambda *arguments, **options: run([*command, *arguments], **options)
+        yield SimpleNamespace(command=command, url=f"https://localhost:{port}", token=token, ca=directory / "ca.crt")
+
+
+@pytest.fixture(scope="module")
+def kubectl(cluster):
+    return lambda *arguments, **options: run([*cluster.command, *arguments], **options)
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +93,53 @@ def test_the_pod_is_admitted_where_the_restricted_level_is_enforced(kubectl, app
     kubectl("create", "-f", "-", input=json.dumps(pod))
     del spec["containers"][0]["securityContext"]["capabilities"]
     assert 'violates PodSecurity "restricted' in kubectl("create", "-f", "-", input=json.dumps(pod), ok=False).stderr
+
+
+CONFIG_MAPS = """
+def find(task):
+    return tools[tools['__search__'](query=f'{task} a namespaced ConfigMap', limit=1)['matches'][0]['name']]
+
+create, listed, patch, delete = map(find, ['create', 'list', 'patch', 'delete'])
+for name, team in [('oak', 'a'), ('elm', 'a'), ('ash', 'b')]:
+    create(namespace='default', body={'metadata': {'name': name, 'labels': {'team': team}}, 'data': {'n': '1'}})
+chosen = [item['metadata']['name'] for item in listed(namespace='default', labelSelector='team=a')['items']]
+patch(namespace='default', name='oak', body={'data': {'n': '2'}})
+patch(namespace='default', name='ash', body=[{'op': 'add', 'path': '/data/m', 'value': '3'}])
+delete(namespace='default', name='elm')
+try:
+    delete(namespace='default', name='elm')
+except ToolError as error:
+    result = chosen, str(error)
+"""
+
+
+def test_a_script_finds_and_uses_the_api_servers_own_operations(cluster, kubectl, registry, client):
+    def stored():
+        found = json.loads(kubectl("get", "cm", "--namespace=default", "--selector=team", "-ojson").stdout)
+        return {item["metadata"]["name"]: item["data"] for item in found["items"]}
+
+    options = {"headers": {"Authorization": f"Bearer {cluster.token}"}, "ca_file": cluster.ca}
+    with registry.add_openapi("k8s", f"{cluster.url}/openapi/v3/api/v1", requires_approval="writes", **options) as api:
+        assert len(api.tools) > 200 and not api.skipped and len(describe(client)) < 4000
+        result, asked = client.run(CONFIG_MAPS), []
+        while result.continuation:
+            (call,) = result.pending
+            asked.append((call.name, sorted(stored())))
+            result = client.resume(result.continuation, approve=[call.id])
+    assert result.success, result.text
+    assert result.value[0] == ["elm", "oak"] and "HTTP 404" in result.value[1] and "not found" in result.value[1]
+    assert stored() == {"oak": {"n": "2"}, "ash": {"n": "1", "m": "3"}}
+    create, patch, delete = (f"k8s.{verb}CoreV1NamespacedConfigMap" for verb in ("create", "patch", "delete"))
+    everything = ["ash", "elm", "oak"]
+    assert asked == [
+        (create, []),
+        (create, ["oak"]),
+        (create, ["elm", "oak"]),
+        (patch, everything),
+        (patch, everything),
+        (delete, everything),
+        (delete, ["ash", "oak"]),
+    ]
 
 
 def test_the_pods_container_serves_with_its_settings_and_probes(daemon, image, tmp_path):

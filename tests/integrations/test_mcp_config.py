@@ -129,3 +129,11 @@ def test_a_faulty_json_file_is_refused_with_its_cause(content, cause):
     Path("mcp.json").write_text(content)
     with pytest.raises(ConfigError, match=cause):
         Codemode.from_config("mcp.json")
+
+
+def test_vs_codes_folder_is_filled_in_and_its_inputs_are_named_for_what_they_are(tmp_path):
+    path = write({"plain": {"command": "serve", "args": ["${workspaceFolder}${/}data"]}}, ".vscode/mcp.json")
+    assert definitions.read(path)["plain"].command == ["serve", str(tmp_path / "data")]
+    write({"plain": {"command": "serve", "env": {"KEY": "${input:api-key}"}}}, ".vscode/mcp.json")
+    with pytest.raises(ConfigError, match=r"\$\{input:api-key\} is a value that VS Code asks its user for"):
+        definitions.read(path)

@@ -12,30 +12,12 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from support.mcp_client import PLAIN_SERVER
+from support.mcp_client import PLAIN_SERVER, ledger, text
 from support.mcp_sdk_server import serving
 from support.waiting import wait_until
 
 from codemode import ComponentAlreadyExistsError, ComponentRegistry, ConfigError, InputError
 from codemode.sources.mcp import link
-
-
-@pytest.fixture
-def add(registry):
-    servers = []
-
-    def add(name="plain", command=PLAIN_SERVER, **options):
-        where = {} if "url" in options else {"command": command, "env": {"LEDGER": os.path.abspath("ledger")}}
-        servers.append(registry.add_mcp_server(name, **where, **options))
-        return servers[-1]
-
-    yield add
-    for server in servers:
-        server.close()
-
-
-def ledger():
-    return Path("ledger").read_text().split()
 
 
 def pid(client):
@@ -44,10 +26,6 @@ def pid(client):
 
 def is_gone(pid):
     return not Path(f"/proc/{pid}").exists()
-
-
-def text(value):
-    return {"type": "text", "text": value}
 
 
 def test_every_page_of_tools_is_registered_under_the_servers_name(add, registry, client):

@@ -3,13 +3,16 @@
 import asyncio
 import base64
 import json
+import re
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http.client import HTTPConnection
 from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
+from urllib.request import Request, urlopen
 
 import mcp
 import pytest
@@ -123,6 +126,17 @@ def test_figures_return_as_images(url):
     assert base64.b64decode(image["data"]).startswith(b"\x89PNG")
 
 
+def test_files_return_as_resources_while_they_fit(url):
+    code = """
+for name, data in {'a b.csv': 'é,1'.encode(), 'b.bin': bytes([0, 255]), 'large.bin': bytes(9 << 20)}.items():
+    open(name, 'wb').write(data)
+"""
+    _, table, binary, note = execute(url, code)["content"]
+    assert [table["resource"][key] for key in ("uri", "mimeType", "text")] == ["file:///a%20b.csv", "text/csv", "é,1"]
+    assert base64.b64decode(binary["resource"]["blob"]) == b"\0\xff"
+    assert "Not sent" in note["text"] and "large.bin" in note["text"]
+
+
 @pytest.mark.parametrize(
     ("action", "content", "paid"),
     [("accept", {"approve": True}, "5\n"), ("accept", {"approve": False}, ""), ("decline", None, "")],
@@ -194,3 +208,36 @@ def test_a_client_on_the_2026_revision_is_asked_through_the_result(url, home):
 
     assert asyncio.run(talk()) == ["42", 'Output:\nbefore\n\nResult:\n"paid"']
     assert (home / "paid").read_text() == "5\n"
+
+
+@pytest.mark.skipif(not hasattr(mcp, "Client"), reason="only release 2 speaks the revision")
+def test_an_answer_that_is_sent_again_has_one_effect(url, home):
+    (home / "paid").write_text("")
+    twice = "tools['pay'](amount=len(tools['pay'](amount=1)))"
+
+    def post(code=twice, asked=None, approve=None, can_ask=True):
+        about = {"protocolVersion": "2026-07-28", "clientCapabilities": {"elicitation": {}} if can_ask else {}}
+        params = {"name": "execute", "arguments": {"code": code}}
+        params["_meta"] = {f"io.modelcontextprotocol/{key}": value for key, value in about.items()}
+        if asked:
+            params["requestState"] = asked["requestState"]
+        if approve is not None:
+            reply = {"action": "accept", "content": {"approve": approve}}
+            params["inputResponses"] = dict.fromkeys(asked["inputRequests"], reply)
+        headers = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+        headers |= {"MCP-Protocol-Version": "2026-07-28", "Mcp-Method": "tools/call", "Mcp-Name": "execute"}
+        message = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
+        with urlopen(Request(url, message.encode(), headers)) as response:
+            return json.loads(re.search(r"\{.*", response.read().decode())[0])["result"]
+
+    assert "can't ask" in post(can_ask=False)["content"][0]["text"]
+    first = post()
+    assert first["resultType"] == "input_required" and post(asked=first) == first
+    assert post("6 * 7", first, True)["isError"] and post(asked=first | {"requestState": "x"}, approve=True)["isError"]
+    assert (home / "paid").read_text() == ""
+    with ThreadPoolExecutor() as pool:
+        second, *repeats = pool.map(lambda _: post(asked=first, approve=True), range(4))
+    assert repeats == [second] * 3 and 'pay {\\"amount\\": 4}' in json.dumps(second)
+    denied = post(asked=second, approve=False)
+    assert "was denied" in denied["content"][0]["text"] and post(asked=second, approve=True) == denied
+    assert (home / "paid").read_text() == "1\n"

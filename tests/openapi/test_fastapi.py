@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import date
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Annotated
 from uuid import UUID
@@ -9,8 +10,12 @@ from uuid import UUID
 import pytest
 from fastapi import Cookie, Depends, FastAPI, Form, Header, Query, UploadFile
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from mcp.types import ElicitResult
 from pydantic import BaseModel, field_validator
+from support.docs import blocks
 from support.http_servers import running
+from support.mcp_client import call as ask
+from support.mcp_client import over_stdio
 
 app = FastAPI(generate_unique_id_function=lambda route: route.name)
 USERS = {"token-of-ann": "ann", "token-of-bob": "bob"}
@@ -122,3 +127,29 @@ def test_a_hundred_concurrent_runs_each_carry_their_own_users_token(client):
         return await asyncio.gather(*(client.run_async("tools.api.me()", context=user) for user in users))
 
     assert [result.value for result in asyncio.run(crowd())] == ["ann", "bob"] * 50
+
+
+def test_the_snippet_in_the_docs_runs(origin):
+    (snippet,) = blocks("openapi.md", "py")
+    exec(snippet, names := {"shop_url": origin, "user": SimpleNamespace(token="token-of-ann")})
+    assert names["result"].value == "ann"
+
+
+def test_the_readmes_five_lines_put_the_api_behind_an_mcp_client(origin, monkeypatch):
+    (lines,) = [block for block in blocks("README.md", "yaml") if block.startswith("apis:")]
+    Path("codemode.yaml").write_text(lines.replace("https://shop.example.com", origin))
+    monkeypatch.setenv("SHOP_TOKEN", "token-of-bob")
+    questions = []
+
+    async def user(context, params):
+        questions.append(params.message)
+        return ElicitResult(action="accept", content={"approve": True})
+
+    async def talk():
+        async with over_stdio(elicitation_callback=user) as session:
+            found = await ask(session, "search_tools", query="save a folder", limit=1)
+            return found, await ask(session, "execute", code="tools.shop.save(body={'name': tools.shop.me()})['name']")
+
+    found, answer = asyncio.run(talk())
+    assert lines.count("\n") == 5 and "shop.save" in found["text"] and answer["text"] == '"bob"'
+    assert len(questions) == 1 and "shop.save" in questions[0] and "shop.me" not in questions[0]

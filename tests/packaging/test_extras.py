@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.fixture(scope="module")
 def with_mcp_2(install):
-    programs, report = install("--editable", ".[mcp]", "mcp>=2", "pytest", "pytest-timeout")
+    programs, report = install("--editable", ".[mcp,openapi]", "mcp>=2", "pytest", "pytest-timeout")
     assert " + mcp==2." in report
     return programs
 
@@ -29,7 +29,7 @@ def test_the_crewai_extra_resolves(install):
 
 @pytest.mark.timeout(300)
 def test_mcp_works_both_ways_with_release_2_of_the_sdk(with_mcp_2):
-    suites = [f"tests/integrations/test_mcp_{way}.py" for way in ("in", "out")]
+    suites = [f"tests/integrations/test_mcp_{way}.py" for way in ("in", "out", "oddities", "identities", "oauth")]
     command = [with_mcp_2 / "pytest", "-q", "-p", "no:cacheprovider", "--basetemp", os.path.abspath("t"), *suites]
     # These start a process each, and hardly touch the SDK.
     command += ["-k", "not forked_child and not token_is_demanded"]

@@ -67,6 +67,6 @@ def test_the_example_runs():
 
 
 def test_the_snippet_in_the_docs_runs():
-    (snippet,) = blocks("mcp.md", "py")
+    snippet = blocks("mcp.md", "py")[0]
     printed = subprocess.check_output([sys.executable, "-c", snippet], text=True)
     assert datetime.fromisoformat(printed.strip()).tzinfo == UTC

@@ -37,3 +37,12 @@ async def call(session, name, **arguments):
     """The result as it is on the wire, with its first block's text under `text`."""
     result = (await session.call_tool(name, arguments)).model_dump(mode="json", by_alias=True)
     return result | {"text": result["content"][0]["text"]}
+
+
+def ledger():
+    """What the plain server has noted so far."""
+    return Path("ledger").read_text().split()
+
+
+def text(value):
+    return {"type": "text", "text": value}

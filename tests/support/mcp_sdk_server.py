@@ -6,13 +6,16 @@ import socket
 from contextlib import contextmanager
 
 from pydantic import BaseModel
-from starlette.responses import PlainTextResponse
+from starlette.responses import JSONResponse, PlainTextResponse
 from support.http_servers import running
 
 try:
-    from mcp.server.mcpserver import MCPServer
+    from mcp.server.mcpserver import Context, MCPServer
+    from mcp.server.mcpserver.exceptions import ToolError
 except ImportError:
+    from mcp.server.fastmcp import Context
     from mcp.server.fastmcp import FastMCP as MCPServer
+    from mcp.server.fastmcp.exceptions import ToolError
 
 
 class Room(BaseModel):
@@ -20,8 +23,8 @@ class Room(BaseModel):
     seats: int
 
 
-def build(calls):
-    server = MCPServer("rooms", log_level="CRITICAL")
+def build(calls, cancelled, **options):
+    server = MCPServer("rooms", log_level="CRITICAL", **options)
 
     @server.tool()
     def add(a: int, b: int) -> int:
@@ -44,19 +47,41 @@ def build(calls):
     @server.tool()
     async def hang() -> None:
         calls.append("hang")
-        await asyncio.sleep(100)
+        try:
+            await asyncio.sleep(100)
+        except asyncio.CancelledError:
+            cancelled.append("hang")
+            raise
+
+    @server.tool()
+    async def me(context: Context) -> list[str]:
+        """The caller's token and session."""
+        headers = context.request_context.request.headers
+        await asyncio.sleep(0.01)
+        return [headers.get("authorization", "")[-3:], headers.get("mcp-session-id", "")]
+
+    @server.tool()
+    def quote(context: Context, fail: bool) -> str:
+        text = f"you sent {context.request_context.request.headers['authorization']}"
+        if fail:
+            raise ToolError(text)
+        return text
 
     return server
 
 
 @contextmanager
-def serving(calls, port=0, token=None, transport="http", not_found=404):
+def serving(calls, port=0, token=None, transport="http", not_found=404, cancelled=None, only_2026=False):
     """Yields the URL. Leaving the block drops every connection, as a crash would."""
-    inner = build(calls).streamable_http_app() if transport == "http" else build(calls).sse_app()
+    server = build(calls, [] if cancelled is None else cancelled)
+    inner = server.streamable_http_app() if transport == "http" else server.sse_app()
 
     async def app(scope, receive, send):
         if token and scope["type"] == "http" and (b"authorization", f"Bearer {token}".encode()) not in scope["headers"]:
             return await PlainTextResponse("no", 401)(scope, receive, send)
+        if only_2026 and scope["type"] == "http" and (b"mcp-protocol-version", b"2026-07-28") not in scope["headers"]:
+            error = {"code": -32022, "message": "Unsupported protocol version", "data": {"supported": ["2026-07-28"]}}
+            return await JSONResponse({"jsonrpc": "2.0", "id": None, "error": error}, 400)(scope, receive, send)
 
         async def send_with_status(message):
             await send(message | {"status": not_found} if message.get("status") == 404 else message)

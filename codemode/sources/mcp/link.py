@@ -205,7 +205,9 @@ class Link:
             if self._trouble:
                 return self._trouble
         if status := getattr(getattr(error, "response", None), "status_code", None):
-            return f"it answered HTTP {status}"  # The error's own text has the URL, which may hold a key.
+            # The error's own text has the URL, which may hold a key.
+            remark = ", a redirect that isn't followed; give the new url" if status < 400 else ""
+            return f"it answered HTTP {status}{remark}"
         return self._gone if str(error) in ("", "Connection closed") else str(error)
 
     async def _hold(self) -> None:

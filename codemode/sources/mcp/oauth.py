@@ -142,6 +142,8 @@ async def log_out(url: str) -> bool:
     kind = "refresh_token" if login["tokens"].get("refresh_token") else "access_token"
     form = {"token": login["tokens"][kind], "token_type_hint": kind, "client_id": login["client"]["client_id"]}
     form, headers = context.prepare_token_auth(form)
+    if "Authorization" not in headers:  # The SDK's server demands the field. To OAuth, an empty one is none.
+        form.setdefault("client_secret", "")
     with suppress(sdk.httpx.TransportError):
         async with sdk.httpx.AsyncClient(timeout=_SECONDS) as client:
             return bool((await client.post(endpoint, data=form, headers=headers)).is_success)
