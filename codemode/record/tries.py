@@ -90,10 +90,9 @@ class Tokens:
             self._add(tenant, key, _Kept(payload, now + LIFETIME_SECONDS, None if portable else context))
             while self._kept and next(iter(self._kept.values())).expires <= now:
                 self._remove(*next(iter(self._kept)))
-            while self._size > MAX_BYTES:  # One tenant's failures mustn't push out the others' records.
-                largest = max(self._sizes, key=self._sizes.__getitem__)
-                self._remove(largest, next(iter(self._keys[largest])))
-            return bool(payload) and (tenant, key) in self._kept
+            while self._size > MAX_BYTES:
+                self._remove(*self._first_to_go())
+        return bool(payload)
 
     def recall(self, token: str, tenant: str, context: Any, store: Keeping | None) -> Tries | None:
         """None for a token that is unknown, expired or another's. The three can't be told apart."""
@@ -105,6 +104,13 @@ class Tokens:
         else:
             payload = None
         return decode(payload) if payload else None
+
+    def _first_to_go(self) -> tuple[str, str]:
+        """The oldest record, unless one tenant's failures are pushing out the others'."""
+        largest = max(self._sizes, key=self._sizes.__getitem__)
+        if self._sizes[largest] > MAX_BYTES // 2:
+            return largest, next(iter(self._keys[largest]))
+        return next(iter(self._kept))
 
     def _add(self, tenant: str, key: str, kept: _Kept) -> None:
         self._kept[tenant, key] = kept
