@@ -13,6 +13,7 @@ from codemode.result import ExecutionResult, Status
 
 _TRY_AGAIN = "Correct the script. The next one starts afresh, without this one's variables or files."
 _CALLS_STAND = "Its tool calls are not undone: don't repeat those that took effect, in this attempt or an earlier one."
+_CALLS_ARE_KEPT = "Its tool calls are not undone: begin with the line above, so that you don't repeat their effects."
 
 
 class _ReadByKey:
@@ -83,7 +84,8 @@ def _with_feedback(messages: Messages, attempt: Attempt) -> Messages:
         note = f"An earlier reply was of no use: {attempt.error}. {prompts.CODE_ONLY}"
         return [*messages[:-1], {"role": "user", "content": prompts.paragraphs(messages[-1]["content"], note)}]
     called = any(call.name not in META_TOOLS for call in attempt.result.tool_calls)
-    advice = f"{_TRY_AGAIN} {_CALLS_STAND}" if called else _TRY_AGAIN
+    about_calls = _CALLS_ARE_KEPT if attempt.result.continue_token else _CALLS_STAND
+    advice = f"{_TRY_AGAIN} {about_calls}" if called else _TRY_AGAIN
     return [
         *messages,
         {"role": "assistant", "content": prompts.fenced(attempt.code)},

@@ -7,6 +7,7 @@ from codemode._util.text import as_json
 
 _ITEMS_READ = 200  # Of each list. Their keys and types are merged.
 _SAMPLE_LENGTH = 40
+_NAMES_OF_FIELDS = ("_fields", "column_names", "columns")  # Of a row, an Arrow table and a frame.
 _SEQUENCES = (list, tuple, set, frozenset)
 # How deep to go and how many keys to show, from the fullest description to the barest.
 _DETAIL = ((6, 40), (4, 40), (3, 30), (2, 30), (1, 30), (1, 8), (0, 0))
@@ -42,14 +43,16 @@ class _Describer:
             return "None"
         if isinstance(first, dict):
             return self._mapping(values, depth) if depth else f"dict of {len(first):,}"
-        if len(fields := getattr(first, "_fields", getattr(first, "column_names", getattr(first, "columns", ())))):
+        if len(fields := next((getattr(first, name) for name in _NAMES_OF_FIELDS if hasattr(type(first), name)), ())):
             return f"{kind} of {len(first):,} with {', '.join(_quoted(name) for name in islice(fields, self._keys))}"
         if isinstance(first, _SEQUENCES):
             longest = max(values, key=len)
             items = list(islice((item for value in values for item in value), _ITEMS_READ))
             return f"{kind} of {len(longest):,}" + (f": {self.describe(items, depth - 1)}" if items and depth else "")
-        if isinstance(first, bytes) or hasattr(first, "shape"):
-            return f"{kind} of {getattr(first, 'shape', None) or len(first)}"
+        if isinstance(first, bytes):
+            return f"bytes of {len(first):,}"
+        if hasattr(first, "shape"):
+            return f"{kind} of shape {first.shape}"
         if isinstance(first, str) and len(first) > _SAMPLE_LENGTH:
             return f"str of {len(first):,}" + (f" {_quoted(first)}" if self._samples else "")
         is_short = not isinstance(first, int) or first.bit_length() < 128

@@ -105,11 +105,17 @@ def encode_call(
     name: str, args: Sequence[Any], kwargs: Mapping[str, Any], limit: int, dialect: Dialect | None
 ) -> bytes:
     """Encode a script's call. A tool gets rows as the plain tuples and lists that they are."""
-    if dialect is not None and (hints := dialect.frame_parameters.get(name)):
+    if dialect is not None and (hints := _frame_parameters(name, dialect)):
         args = [_as_hinted(item, hints, position, "*") for position, item in enumerate(args)]
         kwargs = {key: _as_hinted(item, hints, key, "**") for key, item in kwargs.items()}
     call = [name, list(args), kwargs]
     return encode(call, limit, place=f"{name}: arguments", envelope=2, dialect=dialect, keep_names=False)
+
+
+def _frame_parameters(name: str, dialect: Dialect) -> FrameParameters | None:
+    """A second try may write `.anew` after the tool's name."""
+    hinted = dialect.frame_parameters
+    return (hinted.get(name) or hinted.get(name.partition(".anew")[0])) if hinted else None
 
 
 def _as_hinted(argument: Any, hints: FrameParameters, key: str | int, rest: str) -> Any:

@@ -362,3 +362,15 @@ def test_the_ledger_equals_that_of_the_corrected_script_run_once(client, blocks,
         first = line(failed) if ledger else ""
     last = attempt(first)
     assert Counter(ledger) == expected, last.text
+
+
+def test_a_frame_is_compared_by_its_content_and_can_be_sent_anew(client, registry):
+    pandas, saved = pytest.importorskip("pandas"), []
+
+    @registry.register
+    def save(frame: pandas.DataFrame):
+        saved.append(frame.index.tolist())
+
+    script = "import pandas\nframe = pandas.DataFrame({'a': [1, 2]}, index=[7, 9])\ntools.save(frame)\n"
+    done = client.run(line(client.run(script + "1 / 0")) + script + "tools.save.anew(frame)")
+    assert (replayed(done), saved) == ([True, False], [[7, 9]] * 2)

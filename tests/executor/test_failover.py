@@ -57,6 +57,15 @@ def test_a_run_goes_on_in_a_new_embedded_executor(connect, registry):
     assert_completed_once(client, ledger_that(registry, lambda: client._connection._executor._process.kill()))
 
 
+def test_a_second_try_goes_on_in_a_new_executor(connect, registry, sidecar):
+    client = connect(**sidecar.client_settings)
+    ledger = ledger_that(registry, lambda: (sidecar.kill(), sidecar.restart()))
+    failed = client.run(SCRIPT.replace("range(4)", "range(2)") + "1 / 0")
+    done = client.run(f"tools['__continue__']({failed.continue_token!r})" + SCRIPT)
+    assert (done.value, ledger) == ("done", [0, 1, 2, 3]), done.text
+    assert [call.replayed for call in done.tool_calls[1:]] == [True, True, False, False]
+
+
 def test_a_run_goes_on_when_its_executor_is_back(connect, registry, sidecar):
     comeback = threading.Timer(1.5, sidecar.restart)
     ledger = ledger_that(registry, lambda: (sidecar.kill(), comeback.start()))

@@ -2,6 +2,7 @@
 
 import asyncio
 import pickle
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -99,6 +100,18 @@ def test_a_pause_is_an_interrupt_and_no_call_is_made_twice(client, made, invoke,
         state = invoke(graph, Command(resume={"deny": [bob["id"]]}), durability=durability)
     assert made == ["read me", "pay ada"]
     assert state["messages"][-1].content == f'Output:\nbalance 100\n\nResult:\n"{ada["arguments"]["reference"]}"'
+
+
+def test_one_answer_covers_the_upcoming_calls_and_a_corrected_script_repeats_none(client, made, invoke):
+    graph, loop = graph_of(ToolNode([client.as_langchain_tool()])), "for to in ['ada', 'bob', 'cy']: tools.pay(to)"
+    question = invoke(graph, calls(loop), context=User("di"))["__interrupt__"][0].value
+    (ada,), (bob, cy) = question["pending"], question["upcoming"]
+    assert cy["arguments"] == {"to": "cy", "reference": ""}
+    answer = Command(resume={"approve": [ada["id"], bob["id"]], "deny": [cy["id"]]})
+    failed = invoke(graph, answer, context=User("di"))["messages"][-1].content
+    corrected = re.search(r"tools\['__continue__'\].*\n", failed)[0] + loop.replace(", 'cy'", "")
+    assert "Replayed" in invoke(graph, calls(corrected), context=User("di"))["messages"][-1].content
+    assert made == ["pay ada", "pay bob"]
 
 
 def test_another_process_resumes_from_the_checkpoint(client, made):

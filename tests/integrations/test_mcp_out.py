@@ -156,6 +156,22 @@ def test_the_clients_user_is_asked_for_approval(url, home, action, content, paid
     assert ('"paid"' if paid else "was denied") in text
 
 
+def test_one_question_covers_a_loop_and_a_corrected_script_repeats_none_of_it(url, home):
+    (home / "paid").write_text("")
+    questions = []
+
+    async def user(context, params):
+        questions.append(params.message)
+        return types.ElicitResult(action="accept", content={"approve": True})
+
+    loop = "for amount in (1, 2): tools.pay(amount)\n"
+    failed = execute(url, loop + "1 / 0", elicitation_callback=user)["text"]
+    line = re.search(r"tools\['__continue__'\].*\n", failed)[0]
+    assert not execute(url, line + loop, elicitation_callback=user)["isError"]
+    assert questions == ['A script asks to make these calls:\npay {"amount": 1}\nAnd then these:\npay {"amount": 2}']
+    assert (home / "paid").read_text() == "1\n2\n"
+
+
 def test_with_nobody_to_ask_the_call_does_not_run(url, home):
     (home / "paid").write_text("")
     result = execute(url, PAYING)
