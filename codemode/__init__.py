@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from codemode.limits import Limits
     from codemode.registry.components import ComponentRegistry
     from codemode.registry.tools import tool
-    from codemode.result import ExecutionResult, RunEvent, ScriptError, Status, ToolCall, Usage
+    from codemode.result import ExecutionResult, RunEvent, ScriptError, SessionStep, Status, ToolCall, Usage
     from codemode.session import Session
 
 __version__ = VERSION
@@ -65,6 +65,7 @@ __all__ = [
     "ScriptError",
     "Session",
     "SessionClosedError",
+    "SessionStep",
     "Solution",
     "Status",
     "StoreError",
@@ -90,6 +91,7 @@ _MODULES = {
     "RunEvent": "result",
     "ScriptError": "result",
     "Session": "session",
+    "SessionStep": "result",
     "Solution": "agents.solving",
     "Status": "result",
     "ToolCall": "result",

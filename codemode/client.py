@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from codemode._util import steps, threads
 from codemode._util.extras import require
 from codemode._util.files import FileContent
+from codemode._util.steps import Steps
 from codemode.calls.pipeline import Approver, Middleware
 from codemode.config import ClientConfig
 from codemode.errors import InputError
@@ -24,7 +25,7 @@ from codemode.runs.resuming import Claim, resume
 from codemode.runs.retry import retrying
 from codemode.runs.run import run_once
 from codemode.runs.text import for_execute
-from codemode.session import Session
+from codemode.session import Session, open_session
 from codemode.transport.connection import Connection
 
 if TYPE_CHECKING:
@@ -165,6 +166,7 @@ class Codemode:
         libraries: Iterable[str] | None = None,
         correlation_id: str | None = None,
         on_output: OnOutput | None = None,
+        id: str | None = None,
     ) -> ExecutionResult:
         """Run a script in a new process. A script that fails is a result, not an exception.
 
@@ -178,9 +180,10 @@ class Codemode:
             libraries: Packages to install for it, from those in `allowed_libraries`.
             correlation_id: Marks the run in the logs of both sides.
             on_output: Called with ("stdout" or "stderr", text) as it prints.
+            id: Keeps the run in the store, so that it happens at most once, however often and wherever it is called.
         """
         options = {"timeout": timeout, "inputs": inputs, "files": files, "env": env, "correlation_id": correlation_id}
-        running = run_once(host_of(self, tool_filter, context), code, on_output, libraries=libraries, **options)
+        running = _running(host_of(self, tool_filter, context), id, code, on_output, libraries=libraries, **options)
         return steps.run(running)
 
     async def run_async(
@@ -196,17 +199,26 @@ class Codemode:
         libraries: Iterable[str] | None = None,
         correlation_id: str | None = None,
         on_output: OnOutput | None = None,
+        id: str | None = None,
     ) -> ExecutionResult:
         """`run`, without blocking the loop. Async tools run on this loop. Cancelling the task ends the script."""
         options = {"timeout": timeout, "inputs": inputs, "files": files, "env": env, "correlation_id": correlation_id}
-        running = run_once(host_of(self, tool_filter, context), code, on_output, libraries=libraries, **options)
+        running = _running(host_of(self, tool_filter, context), id, code, on_output, libraries=libraries, **options)
         return await steps.run_async(running)
 
     def session(
-        self, *, tool_filter: ToolFilter = None, context: Any = None, libraries: Iterable[str] | None = None
+        self,
+        *,
+        tool_filter: ToolFilter = None,
+        context: Any = None,
+        libraries: Iterable[str] | None = None,
+        id: str | None = None,
     ) -> Session:
-        """A worker that keeps its variables and files from one run to the next."""
-        return Session(host_of(self, tool_filter, context), libraries)
+        """A worker that keeps its variables and files from one run to the next.
+
+        With an `id` the session is kept in the store, and any process can open it again, at any later time.
+        """
+        return open_session(host_of(self, tool_filter, context), libraries, id)
 
     def resume(
         self,
@@ -222,7 +234,7 @@ class Codemode:
 
         The ids are those of `pending` and `upcoming`. Each covers one call, with exactly the arguments shown.
         `claim(id) -> bool` decides, before anything runs, whether this is the one attempt that may go on.
-        If this raises, no tool was called.
+        If this raises anything but a StoreError, no tool was called.
         """
         return steps.run(resume(host_of(self, None, context), continuation, approve, deny, claim, on_output))
 
@@ -325,6 +337,16 @@ class Codemode:
 
             self._sources = open_all(shelf_of(self.registry), path)
         return self
+
+
+def _running(
+    host: Host, id: str | None, code: str, on_output: OnOutput | None, **options: Any
+) -> Steps[ExecutionResult]:
+    if id is None:
+        return run_once(host, code, on_output, **options)
+    from codemode.runs.stored.runs import run_by_id
+
+    return run_by_id(host, id, code, on_output, options)
 
 
 def host_of(client: Codemode, tool_filter: ToolFilter = None, context: Any = None) -> Host:

@@ -85,6 +85,8 @@ class ExecutionResult:
     """False if the run outgrew `max_journal_bytes`, after which it can't pause or fail over."""
     session_lost: bool = False
     """The session's variables and files are gone, and it runs nothing more."""
+    notes: list[str] = field(default_factory=list, kw_only=True)
+    """What has happened to a stored session's state, as `text` tells it."""
     max_text_length: int = field(default=16_000, compare=False)
     usage: Usage = field(default=Usage(), compare=False)
     variables: list[str] = field(default_factory=list, compare=False)
@@ -128,6 +130,20 @@ class ExecutionResult:
         from codemode.runs.text import for_notebook
 
         return for_notebook(self)
+
+
+@dataclass(frozen=True)
+class SessionStep:
+    """One step in the history of a stored session."""
+
+    number: int
+    code: str
+    status: Status | None
+    """None while the step is under way, or until its session finds that its process has died."""
+    stdout: str
+    tool_calls: list[ToolCall]
+    kept: bool
+    """Whether the session's state has what the step did."""
 
 
 @dataclass

@@ -9,7 +9,7 @@ import click
 from codemode._util.version import VERSION
 from codemode.errors import CodemodeError
 
-_COMMANDS = ["init", "docker", "tls", "serve", "validate", "run", "solve", "mcp", "doctor"]
+_COMMANDS = ["init", "docker", "tls", "serve", "validate", "run", "solve", "mcp", "store", "doctor"]
 
 
 class _Commands(click.Group):

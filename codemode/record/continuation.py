@@ -2,7 +2,7 @@
 
     b"codemode" | version: 1 byte | signed: 1 byte | SHA-256, or HMAC-SHA-256 if signed | body
 
-The digest covers all the rest. The body is `_Body` as MessagePack; a field added later needs a default.
+The digest covers all the rest. The body is `Record` as MessagePack; a field added later needs a default.
 A replay must repeat the worker's bytes, so the format also covers how worker/bridge.py and wire/codec.py encode a
 call, and how worker/repeatable.py derives randomness and files clock readings. tests/stored holds all of it.
 """
@@ -20,7 +20,7 @@ from codemode.errors import ContinuationError
 from codemode.limits import UNLIMITED, Limits
 from codemode.record.journal import Entry, Journal
 from codemode.record.packed import Packed, packed_bytes, with_arguments
-from codemode.record.request import Request
+from codemode.record.request import Home, Request
 from codemode.registry.view import View
 from codemode.result import CallStatus, ToolCall
 from executor_sidecar.wire import codec
@@ -32,7 +32,9 @@ _DIGEST_SIZE = 32
 _UNLIMITED = 1 << 62
 
 
-class _Call(Struct, forbid_unknown_fields=True, omit_defaults=True):
+class SavedCall(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """An entry of a journal."""
+
     id: str
     digest: bytes
     occurrence: int
@@ -51,8 +53,11 @@ class _Call(Struct, forbid_unknown_fields=True, omit_defaults=True):
     met: str = ""
 
 
-class _Body(Struct, forbid_unknown_fields=True, omit_defaults=True):
+class Record(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A run's request and journal. A continuation holds one, and so does each step in the store."""
+
     id: str
+    home: Home | None = None
     code: str
     timeout: float | None
     inputs: bytes
@@ -62,7 +67,7 @@ class _Body(Struct, forbid_unknown_fields=True, omit_defaults=True):
     correlation_id: str
     seed: bytes
     tools: bytes
-    calls: list[_Call]
+    calls: list[SavedCall]
     reply_order: list[int]
     clock: list[bytes]
     shown: dict[str, int]
@@ -72,7 +77,7 @@ class _Body(Struct, forbid_unknown_fields=True, omit_defaults=True):
     limits: Limits | None = None
     dialect: codec.Dialect | None = None
     needs_dialect: bool = False
-    upcoming: list[_Call] = []
+    upcoming: list[SavedCall] = []
 
 
 @dataclass
@@ -87,9 +92,17 @@ class Paused:
 
 def seal(request: Request, view: View, journal: Journal, config: ClientConfig) -> bytes:
     """A run's record as a continuation, under a new id."""
+    header = _MAGIC + bytes([_VERSION, config.continuation_secret is not None])
+    encoded = msgpack.encode(saved(request, view, journal, os.urandom(16).hex()))
+    return header + _digest(header + encoded, config.continuation_secret) + encoded
+
+
+def saved(request: Request, view: View, journal: Journal, id: str = "") -> Record:
+    """A run as it stands, as plain values."""
     positions = {key: position for position, key in enumerate(journal.entries)}
-    body = _Body(
-        id=os.urandom(16).hex(),
+    return Record(
+        id=id,
+        home=request.home,
         code=request.code,
         timeout=request.timeout,
         inputs=request.inputs,
@@ -99,7 +112,7 @@ def seal(request: Request, view: View, journal: Journal, config: ClientConfig) -
         correlation_id=request.correlation_id,
         seed=request.seed,
         tools=codec.encode(None if view.scope is None else sorted(view.scope), _UNLIMITED),
-        calls=[_store(entry) for entry in journal.entries.values()],
+        calls=[saved_call(entry) for entry in journal.entries.values()],
         reply_order=[positions[entry.key] for entry in journal.answered],
         clock=journal.clock,
         shown=journal.shown,
@@ -109,24 +122,26 @@ def seal(request: Request, view: View, journal: Journal, config: ClientConfig) -
         limits=None if request.limits == UNLIMITED else request.limits,
         dialect=request.dialect,
         needs_dialect=request.needs_dialect,
-        upcoming=[_store(entry) for entry in journal.upcoming.values()],
+        upcoming=[saved_call(entry) for entry in journal.upcoming.values()],
     )
-    header = _MAGIC + bytes([_VERSION, config.continuation_secret is not None])
-    encoded = msgpack.encode(body)
-    return header + _digest(header + encoded, config.continuation_secret) + encoded
 
 
 def unseal(continuation: bytes, config: ClientConfig) -> Paused:
     """Open a continuation. Raises ContinuationError."""
     try:
-        body = msgpack.decode(_verified_body(continuation, config), type=_Body)
-        entries = [_restore(call) for call in body.calls]
-        upcoming = [_restore(call) for call in body.upcoming]
-        answered = [entries[position] for position in body.reply_order]
-        tools = codec.decode(body.tools)
+        return restored(msgpack.decode(_verified_body(continuation, config), type=Record), config)
     except (MsgspecError, ValueError, TypeError, IndexError) as error:
         raise ContinuationError(f"the continuation is damaged, or from a newer release: {error}") from None
+
+
+def restored(body: Record, config: ClientConfig) -> Paused:
+    """The reverse of `saved`."""
+    entries = [restored_call(call) for call in body.calls]
+    upcoming = [restored_call(call) for call in body.upcoming]
+    answered = [entries[position] for position in body.reply_order]
+    tools = codec.decode(body.tools)
     request = Request(
+        home=body.home,
         code=body.code,
         timeout=body.timeout,
         inputs=body.inputs,
@@ -180,11 +195,12 @@ def _digest(data: bytes, secret: SecretStr | None) -> bytes:
     return hashlib.sha256(data).digest()
 
 
-def _store(entry: Entry) -> _Call:
+def saved_call(entry: Entry) -> SavedCall:
+    """An entry as plain values."""
     call = entry.call
     shown = packed_bytes(call)
     error = codec.encode(call.error, _UNLIMITED)
-    return _Call(
+    return SavedCall(
         call.id,
         *entry.key,
         shown,
@@ -203,7 +219,8 @@ def _store(entry: Entry) -> _Call:
     )
 
 
-def _restore(stored: _Call) -> Entry:
+def restored_call(stored: SavedCall) -> Entry:
+    """The reverse of `saved_call`."""
     packed = Packed(stored.name_and_arguments)
     call = ToolCall(stored.id, packed.name, {}, stored.status, stored.duration_ms, codec.decode(stored.error))
     call = with_arguments(call, packed.unpack() if packed.is_small else packed)

@@ -34,6 +34,8 @@ class Journal:
     max_bytes: int
     entries: dict[Key, Entry] = field(default_factory=dict)  # In order of request.
     answered: list[Entry] = field(default_factory=list)  # In order of reply.
+    # Those that the script gave up on while this process ran it.
+    abandoned: list[Entry] = field(default_factory=list, init=False)
     clock: list[bytes] = field(default_factory=list)
     shown: dict[str, int] = field(default_factory=lambda: {"stdout": 0, "stderr": 0})  # Bytes of output.
     size: int = 0

@@ -4,7 +4,7 @@ import keyword
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from codemode._util import files as file_transfer
 from codemode._util import source
@@ -16,6 +16,7 @@ from codemode.limits import UNLIMITED, Limits
 from executor_sidecar.wire import codec
 from executor_sidecar.wire.messages import Language
 
+Home = tuple[Literal["run", "session"], bytes]  # What the store keeps a run under: a kind and an id.
 _RESERVED = ("tools", "ToolError")
 _PLAIN = codec.Dialect()
 
@@ -33,6 +34,7 @@ class Request:
     libraries: list[str] = field(default_factory=list)
     correlation_id: str = ""
     seed: bytes = field(default_factory=lambda: os.urandom(32))
+    home: Home | None = None
     tenant: str | None = None
     limits: Limits = UNLIMITED
     dialect: codec.Dialect | None = None

@@ -37,7 +37,7 @@ class Dispatcher:
         self._journal = journal
         self._clock = clock
         self._command = command
-        self.replay = Replay(journal, clock, command)
+        self.replay = Replay(journal, clock, command, plan.repeat)
         self._occurrences: dict[bytes, int] = {}
         self._calls_left = plan.limits.max_tool_calls
         self._room = min(plan.config.max_concurrent_calls, plan.request.limits.max_concurrent_calls or math.inf)
@@ -110,6 +110,7 @@ class Dispatcher:
                 call.decision is None or not call.recorded or call.stage in (Stage.RUNNING, Stage.ANSWERED)
             ):
                 call.entry.abandoned = True
+                self._journal.abandoned.append(call.entry)
                 if call.stage is Stage.CHECKING:
                     self._given_up.add(call)
 
@@ -262,7 +263,7 @@ class Dispatcher:
         elif plan.has_approver:
             call.move(Stage.IN_LINE)
             self._line.append(call)
-        elif plan.in_session:
+        elif plan.in_session and not plan.stored:
             reason = f"{name} needs approval, and a session can't pause; its client needs an approver"
             self._answer(failure(call, reason, status="denied"))
         elif not self._journal.resumable:

@@ -35,6 +35,7 @@ class Harvest:
         self._parts: list[bytes] = []
         self._parts_size = 0
         self._value: list[Any] = []
+        self.encoded_value: bytes | None = None
         self._images: list[bytes] = []
         self._files: dict[str, bytes] = {}
         self._tallies = {"file": [0, 0], "image": [0, 0]}  # Count and bytes.
@@ -60,6 +61,8 @@ class Harvest:
 
     def keep(self, piece: Piece, payload: bytes) -> None:
         """Take a whole value, image or file."""
+        if piece.kind == "value":
+            self.encoded_value = payload
         match piece.kind:
             case "value" if not (self._value or self.refusal):
                 self._take_value(payload)

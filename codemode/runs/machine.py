@@ -75,6 +75,11 @@ class Machine:
         return self._furthest is self._harvest or self.plan.has_state
 
     @property
+    def encoded_value(self) -> bytes | None:
+        """The script's value, as it was sent."""
+        return self._harvest.encoded_value
+
+    @property
     def listening(self) -> bool:
         """Whether the link should be read. It isn't while too many arguments wait for their tools."""
         return Phase.ATTEMPTING <= self.phase <= Phase.STOPPING and self.calls.waiting_bytes <= MAX_WAITING_BYTES
@@ -194,6 +199,8 @@ class Machine:
             seed=request.seed,
             session=plan.in_session,
             looks_ahead=plan.looks_ahead,
+            stored=plan.stored,
+            hurried=plan.repeat == "hurried",
             depth=plan.depth,
             limits=plan.limits,
             wheels=plan.wheels,
@@ -281,7 +288,8 @@ class Machine:
         if status is Status.OK and self._harvest.refusal:
             status, error, finished.exit_code = Status.ERROR, self._harvest.refusal, 1
         had_its_chance = self._stop_reason in ("paused", "diverged") or status in (Status.OK, Status.ERROR)
-        if replay.diverged_at or (replay.unasked and (had_its_chance or self.calls.held)):
+        went_further = self.plan.repeat and self._stop_reason == "diverged"
+        if replay.diverged_at or went_further or (replay.unasked and (had_its_chance or self.calls.held)):
             return self._harvest.result(Status.ERROR, 1, self._divergence())
         if replay.unasked or not any(entry.call.status == "pending" for entry in self.journal.entries.values()):
             return self._harvest.result(status, finished.exit_code, None if status is Status.OK else error)
@@ -295,6 +303,8 @@ class Machine:
         calls = self.calls
         if abandoned := calls.replay.diverged_at:
             how = f"gave up on its call to {abandoned.call.name!r}, which had been answered"
+        elif not calls.replay.unasked:
+            how = f"made a new call to {calls.held[-1].entry.call.name!r}"
         else:
             missed = next(entry.call.name for entry in self.journal.entries.values() if entry in calls.replay.unasked)
             other = calls.held[-1].entry.call.name if calls.held else None

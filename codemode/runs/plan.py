@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from codemode.calls.call import Call, Job, Report
 from codemode.config import ClientConfig
@@ -11,6 +12,8 @@ from codemode.registry.view import View
 from codemode.result import ExecutionResult
 from codemode.transport.link import LinkEvent
 from executor_sidecar.wire.messages import HostMessage, Limits, Wheel
+
+Repeat = Literal["hurried", "at its first pace"]
 
 
 @dataclass
@@ -29,6 +32,8 @@ class Plan:
     looks_ahead: bool = False  # The script runs on past a pause, and gets stand-ins for results.
     in_session: bool = False
     has_state: bool = False  # The session's worker holds earlier steps, so no other worker can stand in for it.
+    stored: bool = False  # The session can be rebuilt from the store, so its step may pause.
+    repeat: Repeat | None = None  # The step has ended before, and is run again to rebuild its session.
 
 
 class Cancel:

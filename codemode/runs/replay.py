@@ -13,6 +13,7 @@ from typing import NamedTuple
 from codemode.calls.call import failure_reply
 from codemode.record.journal import Entry, Journal
 from codemode.runs.clock import Clock
+from codemode.runs.plan import Repeat
 from executor_sidecar.wire.messages import Reply
 
 _OUTCOME_UNKNOWN = "the run was interrupted during this call, which may or may not have taken effect"
@@ -20,6 +21,7 @@ _EARLIEST = 0.9  # The share of its first latency that a reply takes at least.
 _WAIT_FOR_TURN = 0.2  # How long even the quickest reply may wait for those that came before it.
 _NEGLIGIBLE = 0.002
 _SURELY_STALLED = 0.1
+_SURELY_STALLED_IN_A_HURRY = 0.01
 _SPACING = 0.004  # Lets the script act on one reply before it gets the next.
 
 
@@ -32,7 +34,8 @@ class _Withheld(NamedTuple):
 class Replay:
     """Knows which recorded calls the script has yet to ask for, and holds each reply back until it is due."""
 
-    def __init__(self, journal: Journal, clock: Clock, reply: Callable[[Reply], None]) -> None:
+    def __init__(self, journal: Journal, clock: Clock, reply: Callable[[Reply], None], repeat: Repeat | None) -> None:
+        self.repeat = repeat
         self._journal = journal
         self._clock = clock
         self.unasked = set(journal.entries.values())
@@ -48,7 +51,7 @@ class Replay:
     @property
     def caught_up(self) -> bool:
         """Whether new calls may begin. Their replies could otherwise change the order of what was printed."""
-        return not (self.unasked or self.output_is_due or self.diverged_at)
+        return not (self.repeat or self.unasked or self.output_is_due or self.diverged_at)
 
     def answer(self, entry: Entry, wire_id: int) -> None:
         """Give the script what it got the first time, which is nothing if it had stopped waiting."""
@@ -81,7 +84,8 @@ class Replay:
         """The script has waited this long with no timer running, so it can't tell if the next reply comes early."""
         entry = self._next_in_order()
         wait = (self._due(entry) if entry else self._deadlines[0][0]) - self._now()
-        if wait > 0 and stalled > min(max(wait / 10, _NEGLIGIBLE), _SURELY_STALLED):  # The more it skips, the surer.
+        surely = _SURELY_STALLED_IN_A_HURRY if self.repeat == "hurried" else _SURELY_STALLED
+        if wait > 0 and stalled > min(max(wait / 10, _NEGLIGIBLE), surely):  # The more it skips, the surer.
             self._skipped += wait
 
     def _next_in_order(self) -> Entry | None:

@@ -31,45 +31,53 @@ def resume(
     def resuming() -> Steps[ExecutionResult]:
         paused: Paused = yield off_loop(unseal, continuation, host.config)
         request = paused.request
-        if host.tenant and request.tenant and host.tenant != request.tenant:
+        owner = request.tenant
+        if host.tenant and (owner or request.home) and host.tenant != owner:
             raise ContinuationError("this continuation belongs to another tenant")
         request.tenant, request.limits = request.tenant or host.tenant, request.limits.within(host.options.limits)
         event.code, event.tenant = request.code, request.tenant
-        return (yield from _go_on(host, paused, approve, deny, claim, on_output))
+        scoped = host if paused.tools is None else replace(host, view=host.view.scoped(paused.tools))
+        decisions, asking = _decided(scoped, paused, approve, deny), _asking(host, claim, paused.id)
+        if not (host.config.store_url or request.home):
+            return (yield from _go_on(Run(scoped, request, paused.journal, on_output, decisions), paused.id, asking))
+        from codemode.runs.stored.resuming import Resumption
+
+        resumption = Resumption(scoped, paused, bytes(continuation), decisions, asking, on_output)
+        return (yield from resumption.go_on(owner, event))
 
     return reported(host, event, resuming())
 
 
-def _go_on(
-    host: Host,
-    paused: Paused,
-    approve: Iterable[str],
-    deny: Iterable[str],
-    claim: Claim | None,
-    on_output: OnOutput | None,
-) -> Steps[ExecutionResult]:
-    if paused.tools is not None:
-        host = replace(host, view=host.view.scoped(paused.tools))
+def _decided(host: Host, paused: Paused, approve: Iterable[str], deny: Iterable[str]) -> dict[str, bool]:
     calls = [entry.call for entry in (*paused.journal.entries.values(), *paused.journal.upcoming.values())]
     pending = {call.id: call for call in calls if call.status == "pending"}
     decisions = _decisions(pending, approve, deny)
     for call_id in filter(decisions.get, decisions):
         host.view.spec(pending[call_id].name)  # An approval mustn't be spent on a tool that isn't here.
-    run = Run(host, paused.request, paused.journal, on_output, decisions)
-    if host.shared.resumed.setdefault(paused.id, taker := object()) is not taker:
+    return decisions
+
+
+def _asking(host: Host, claim: Claim | None, id: str) -> Steps[None]:
+    if claim:
+        # The claim mustn't be spent on an executor that is down.
+        yield off_loop(retrying, host.config, host.shared.connection.describe)
+        if not (yield calling(claim, id, may_block=False)):
+            raise ContinuationError("this continuation has already been resumed: its claim was refused")
+
+
+def _go_on(run: Run, id: str, asking: Steps[None]) -> Steps[ExecutionResult]:
+    """Without a store, the continuation is claimed in this process's memory."""
+    resumed = run.host.shared.resumed
+    if resumed.setdefault(id, taker := object()) is not taker:
         raise ContinuationError("this continuation has already been resumed")
     result = None
     try:
-        if claim:
-            # The claim mustn't be spent on an executor that is down.
-            yield off_loop(retrying, host.config, host.shared.connection.describe)
-            if not (yield calling(claim, paused.id, may_block=False)):
-                raise ContinuationError("this continuation has already been resumed: its claim was refused")
+        yield from asking
         result = yield from run.execute()
         return result
     finally:
         if not run.acted and not (result and result.continuation):  # Another try may do better.
-            del host.shared.resumed[paused.id]
+            del resumed[id]
 
 
 def _decisions(pending: Collection[str], approve: Iterable[str], deny: Iterable[str]) -> dict[str, bool]:

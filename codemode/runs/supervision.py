@@ -60,7 +60,7 @@ class Supervisor:
                 calls.last_activity = now
                 if not (replay.withheld or self._holds_calls_back()):
                     return None
-        elif replay.unasked:
+        elif replay.unasked or replay.repeat:
             if stalled > _STALL_BEFORE_DIVERGED:
                 return "diverged"
         elif replay.output_is_due:

@@ -42,6 +42,7 @@ def for_execute(result: ExecutionResult) -> str:
 def for_model(result: ExecutionResult) -> str:
     """Each part gets a fair share of the budget, so that a long output can't crowd out the error."""
     parts = {
+        "Session": "\n".join(result.notes),
         "": _problem(result),
         "Output": result.stdout.rstrip("\n"),
         "Stderr": result.stderr.rstrip("\n"),
@@ -50,7 +51,7 @@ def for_model(result: ExecutionResult) -> str:
         "Files": ", ".join(f"{name} ({len(data):,} bytes)" for name, data in result.files.items()),
         "Images": f"{len(result.images)} returned as PNG" if result.images else "",
         **(_after_success(result) if result.success else _after_failure(result)),
-        "Note": _SESSION_LOST if result.session_lost else "" if result.resumable else _NOT_RESUMABLE,
+        "Note": _SESSION_LOST if result.session_lost else "" if result.resumable or result.notes else _NOT_RESUMABLE,
     }
     parts = {title: body for title, body in parts.items() if body}
     if not parts and result.variables:  # The model's next script usually needs to know their shapes.
@@ -83,7 +84,7 @@ def _after_success(result: ExecutionResult) -> dict[str, str]:
     replayed = [call for call in result.tool_calls if call.replayed]
     if not (held_back or replayed):
         return {}
-    made = [call for call in _made(result) if not (call.replayed or _was_held_back(call))]
+    made = [call for call in _made(result.tool_calls) if not (call.replayed or _was_held_back(call))]
     return {
         "The script ran to its end. Calls made now": _listing(made) or "none",
         _REPLAYED: _listing(replayed),
@@ -94,11 +95,16 @@ def _after_success(result: ExecutionResult) -> dict[str, str]:
 def _after_failure(result: ExecutionResult) -> dict[str, str]:
     warning = "" if result.continue_token else " (don't repeat those that took effect)"
     shapes = (f"- {_on_one_line(name)}: {shape}" for name, shape in result.result_shapes.items())
-    return {f"Calls already made{warning}": _listing(_made(result)), "What the tools returned": "\n".join(shapes)}
+    return {f"Calls already made{warning}": calls_made(result.tool_calls), "What the tools returned": "\n".join(shapes)}
 
 
-def _made(result: ExecutionResult) -> list[ToolCall]:
-    return [call for call in result.tool_calls if call.status != "pending" and call.name not in (*META_TOOLS, CONTINUE)]
+def calls_made(calls: list[ToolCall]) -> str:
+    """Those of the calls that were begun or answered, a line for each."""
+    return _listing(_made(calls))
+
+
+def _made(calls: list[ToolCall]) -> list[ToolCall]:
+    return [call for call in calls if call.status != "pending" and call.name not in (*META_TOOLS, CONTINUE)]
 
 
 def _was_held_back(call: ToolCall) -> bool:

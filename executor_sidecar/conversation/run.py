@@ -155,9 +155,9 @@ class Run:
             self._move_deadline(self._deadline - self._hold_left)
 
     def _stop(self, reason: str) -> None:
-        """End the script early; in a session, so that the state survives where it can."""
+        """End the script early; where a session's step is cancelled, so that the state survives if it can."""
         self._held_since, self._stop_reason = None, reason.upper()
-        if self._session:
+        if self._session and reason == "cancelled":
             self._move_deadline(min(self._deadline, time.monotonic()))
             self._interrupt()
         else:

@@ -95,6 +95,14 @@ def test_the_pod_is_admitted_where_the_restricted_level_is_enforced(kubectl, app
     assert 'violates PodSecurity "restricted' in kubectl("create", "-f", "-", input=json.dumps(pod), ok=False).stderr
 
 
+def test_the_example_application_is_accepted_and_may_reach_the_executor(kubectl, applied):
+    example = CHECKOUT / "examples" / "kubernetes" / "app.yaml"
+    kubectl("apply", "--validate=strict", "--warnings-as-errors", "--dry-run=server", "-f", example)
+    labels = yaml.safe_load(example.read_text())["spec"]["template"]["metadata"]["labels"]
+    (admitted,) = manifest("network-policy")["spec"]["ingress"][0]["from"]
+    assert admitted["podSelector"]["matchLabels"].items() <= labels.items()
+
+
 CONFIG_MAPS = """
 def find(task):
     return tools[tools['__search__'](query=f'{task} a namespaced ConfigMap', limit=1)['matches'][0]['name']]

@@ -37,6 +37,12 @@ class Head(Struct, frozen=True, forbid_unknown_fields=True):
     lost: tuple[tuple[int, int], ...] = ()  # The first and the last of each span of steps that no longer replays.
     libraries: tuple[str, ...] = ()
     untold: tuple[str, ...] = ()  # Notes for the next text that the model reads.
+    pause: bytes = b""  # While the last step waits for approval, the digest of its continuation.
+
+    @property
+    def settled(self) -> int:
+        """How many steps have ended for good."""
+        return self.length - bool(self.pause)
 
     def has_lost(self, step: int) -> bool:
         return any(first <= step <= last for first, last in self.lost)

@@ -42,6 +42,7 @@ _SAVED = {"head": sa.bindparam("new_head"), "updated": Now()}
 _SAVE = _RENEW.values(**_SAVED, intent=sa.bindparam("my_intent"))
 _RELEASE = lines.update().where(_MINE).values(expires=None, holder=None, intent=sa.bindparam("my_intent"))
 _SAVE_AND_RELEASE = _RELEASE.values(**_SAVED)
+_REMOVE = lines.delete().where(_MINE)
 
 
 class TurnLostError(StoreError):
@@ -114,8 +115,9 @@ class Turn:
         self._queued: list[object] = []
         self._written: dict[int, int] = {}  # How many parts each unfinished step has.
         self._writing = threading.Lock()
-        self._failure: StoreError | None = None
-        self._over = False
+        self.failure: StoreError | None = None  # That of the first write that failed.
+        self.is_over = False
+        self.has_appended = False
 
     @property
     def line(self) -> Line:
@@ -137,18 +139,22 @@ class Turn:
         self._written[step] = len(found.get(step, []))
         return found.get(step, [])
 
+    def queue(self, *parts: object) -> None:
+        """Give parts their place in the order. The next `append` writes them."""
+        self._queued.extend(parts)
+
     def append(self, step: int, *parts: object) -> None:
         """Add parts to a step, durably. Those of threads that wait here together share one commit.
 
         When this returns, the turn was this process's a moment ago. After one failure, every write fails.
         """
-        self._queued.extend(parts)
+        self.queue(*parts)
         with self._writing:
             self._check()
             if count := len(self._queued):
                 batch, self._queued[:count] = self._queued[:count], []
                 packed = self._rows.pack(self.line, step, self._written.get(step, 0), batch)
-                self._written[step] = self._written.get(step, 0) + count
+                self._written[step], self.has_appended = self._written.get(step, 0) + count, True
                 self._write(_RENEW, {}, lambda connection: self._rows.add_parts(connection, self.line, packed))
 
     def save(self, head: Head, step: int = 0, part: object = None) -> None:
@@ -158,24 +164,26 @@ class Turn:
     def finish(self, head: Head, step: int = 0, part: object = None) -> None:
         """Like `save`, and the same commit ends the turn."""
         self._save(_SAVE_AND_RELEASE, None, head, step, part)
-        self._end()
 
     def release(self, *, unfinished: bool = False) -> None:
         """End the turn, if it hasn't ended. Where the store is down, it expires instead, so this never raises.
 
-        With `unfinished`, the next holder is told this one's intent, as if it had died.
+        With `unfinished`, the next holder is told this one's intent, as if it had died. Otherwise a line that
+        this turn has begun, and left empty, is removed.
         """
         with self._writing:
-            if self._over:
+            if self.is_over:
                 return
             self._end()
         values = {**self.proof, "my_intent": self._inherited or (self._intent if unfinished else None)}
+        is_blank = self.proof["my_fence"] == 1 and not (unfinished or self.failure or any(self._written.values()))
 
         def release() -> None:
             with suppress(StoreError):
-                self._database.write(lambda connection: connection.execute(_RELEASE, values), durable=False)
+                statement = _REMOVE if is_blank else _RELEASE
+                self._database.write(lambda connection: connection.execute(statement, values), durable=False)
 
-        if self._failure:  # The caller has waited for this store once already.
+        if self.failure:  # The caller has waited for this store once already.
             threads.spawn(release)
         else:
             release()
@@ -220,6 +228,8 @@ class Turn:
             self._write(statement, {"new_head": self._rows.seal_head(line), "my_intent": intent}, replace_parts)
             self._line, self._inherited = line, None
             self._written[step] = 1
+            if statement is _SAVE_AND_RELEASE:
+                self._end()
 
     def _write(self, statement: sa.Update, values: dict[str, Any], work: Callable[[sa.Connection], object]) -> None:
         """The statement goes first. It proves the turn, and its lock keeps a successor out until the commit."""
@@ -238,18 +248,18 @@ class Turn:
             if statement is _RENEW and time.monotonic() - began > self._turns.lease:
                 self._write(_RENEW, {}, bool)  # It stood still after the commit, and may have been succeeded since.
         except StoreError as failure:
-            self._failure = failure
+            self.failure = failure
             raise
 
     def _check(self) -> None:
-        if self._failure:
-            raise type(self._failure)(*self._failure.args)
-        if self._over:
+        if self.failure:
+            raise type(self.failure)(*self.failure.args)
+        if self.is_over:
             raise self._lost()
 
     def _lost(self) -> TurnLostError:
         return TurnLostError(f"the store {self._database.name} has passed this process's turn at {self.key} to another")
 
     def _end(self) -> None:
-        self._over = True
+        self.is_over = True
         self._turns.forget(self)

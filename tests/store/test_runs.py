@@ -1,0 +1,120 @@
+"""Runs with an id, and continuations that are claimed in the store. Each client stands for one process."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from codemode import ContinuationError, InputError, StoreError
+
+
+@contextmanager
+def frozen(gate, start):
+    """Inside, the process that called `start` stands still in the tool `hang`, and its turn has expired."""
+    with ThreadPoolExecutor(1) as pool:
+        run = pool.submit(start)
+        gate.expire_the_turn()
+        try:
+            yield
+        finally:
+            gate.open()
+        assert isinstance(run.exception(), StoreError)
+
+
+def test_a_run_happens_once_and_its_whole_result_is_kept(here, there, id, ledger):
+    code = (
+        "import sys; print(tools.write(1)); print('e', file=sys.stderr); open('f', 'w').write('f'); {1: (b'x', None)}"
+    )
+    with ThreadPoolExecutor(4) as pool:
+        first, *others = pool.map(lambda client: client.run(code, id=id), [here, there] * 2)
+    assert (first.value, first.files, ledger) == ({1: (b"x", None)}, {"f": b"f"}, [1])
+    assert [*others, asyncio.run(there.run_async(code, id=id))] == [first] * 4
+
+
+def test_a_failure_is_kept_too(here, there, id, ledger):
+    first, again = (client.run("tools.write(1); raise ValueError('\\ud800')", id=id) for client in (here, there))
+    assert (first.status, again.error, again.text, ledger) == ("error", first.error, first.text, [1])
+
+
+def test_the_same_id_for_another_run_is_refused(here, id):
+    Path("a").write_text("a")
+    same = {"code": "x", "inputs": {"x": 1, "y": {"a", "b"}}, "files": {"a": Path("a")}}
+    here.run(**same, id=id)
+    assert here.run(**same | {"inputs": {"y": {"b", "a"}, "x": 1}, "files": {"a": "a"}}, id=id, timeout=5).value == 1
+    for name, other in [("code", "x + 0"), ("inputs", {"x": True, "y": {"a", "b"}}), ("files", {"a": "b"})]:
+        with pytest.raises(InputError, match=f"other {name}"):
+            here.run(**same | {name: other}, id=id)
+    assert here.with_options(tenant="acme").run("2", id=id).value == 2
+
+
+def test_a_call_with_no_outcome_ends_the_run_and_is_named(here, there, id, ledger, gate):
+    code = "tools.write(1); tools.hang(); tools.write(2)"
+    with frozen(gate, lambda: here.run(code, id=id)):
+        result = there.run(code, id=id)
+    assert (result.status, result.error.type) == ("crashed", "OutcomeUnknown")
+    assert "hang" in result.error.message and gate.calls[0] in result.error.message
+    assert [call.status for call in result.tool_calls] == ["ok", "unknown"]
+    assert (here.run(code, id=id), ledger, len(gate.calls)) == (result, [1], 1)
+
+
+@pytest.mark.parametrize("declared", ["read_only", "idempotent"])
+def test_a_call_that_is_safe_to_repeat_is_made_again_under_its_id(here, there, id, ledger, gate, registry, declared):
+    registry.register_tool("safe", gate.hang, **{declared: True})
+    code = "import random, time; n = tools.write(random.getrandbits(30) + time.time_ns()); tools.safe(); tools.write(n)"
+    with frozen(gate, lambda: here.run(code, id=id)):
+        result = there.run(code, id=id)
+    assert ledger == [result.value] * 2
+    assert gate.calls == [result.tool_calls[1].id] * 2
+
+
+def test_a_call_that_cannot_be_written_ahead_is_not_made(here, id, ledger, registry, refuse_writes):
+    registry.register_tool("fill_the_disk", lambda: refuse_writes(after=1), idempotent=True)
+    code = "tools.fill_the_disk()\ntry: tools.write(1)\nexcept ToolError: tools.write(2)"
+    with pytest.raises(StoreError, match="disk is full"):
+        here.run(code, id=id)
+    assert ledger == []
+    refuse_writes(after=None)
+    assert (here.run(code, id=id).status, ledger) == ("ok", [1])
+
+
+def test_a_paused_run_gives_its_pause_and_then_its_end(here, there, id, ledger):
+    code = "print('a'); tools.write(1); print(tools.pay(2)); tools.pay(3)"
+    paused = here.run(code, id=id)
+    assert there.run(code, id=id) == paused
+    second = there.resume(paused.continuation, approve=[paused.pending[0].id])
+    assert here.run(code, id=id).continuation == second.continuation
+    with pytest.raises(ContinuationError, match="already been resumed"):
+        here.resume(paused.continuation, approve=[paused.pending[0].id])
+    assert asyncio.run(here.resume_async(second.continuation, approve=[second.pending[0].id])).value == 3
+    again = there.run(code, id=id)
+    assert (again.value, again.stdout, ledger) == (3, "a\n2\n", [1, 2, 3])
+
+
+def test_any_continuation_is_claimed_in_the_store_and_by_the_caller(here, there, ledger):
+    paused = here.run("tools.pay(1)")
+    decision = {"continuation": paused.continuation, "approve": [paused.pending[0].id]}
+    with pytest.raises(ContinuationError, match="claim was refused"):
+        here.resume(**decision, claim=lambda id: False)
+    assert here.resume(**decision).value == 1
+    with pytest.raises(ContinuationError, match="already been resumed"):
+        there.resume(**decision)
+    assert ledger == [1]
+
+
+@pytest.mark.parametrize("home", ["none", "run", "session"])
+def test_a_resume_whose_process_died_goes_on(here, there, id, ledger, gate, registry, home):
+    registry.register_tool("safe", gate.hang, idempotent=True)
+    code = "tools.pay(1); tools.safe(); tools.write(2)"
+    paused = here.session(id=id).run(code) if home == "session" else here.run(code, id=id if home == "run" else None)
+    call, claims = paused.pending[0].id, set()
+
+    def claim(id):
+        return id not in claims and not claims.add(id)
+
+    with frozen(gate, lambda: here.resume(paused.continuation, approve=[call], claim=claim)):
+        with pytest.raises(ContinuationError, match="already been approved"):
+            there.resume(paused.continuation, deny=[call])
+        assert there.resume(paused.continuation, approve=[call]).value == 2
+    assert ledger == [1, 2]

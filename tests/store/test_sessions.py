@@ -1,0 +1,252 @@
+"""Sessions with an id. Each client stands for one process."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support.waiting import wait_until
+
+from codemode import ConfigError, ContinuationError, InputError, SessionClosedError, StoreError
+
+
+def rebuilt(client, id):
+    """The session, without its worker."""
+    client.session(id=id).close()
+    return client.session(id=id)
+
+
+def test_an_id_needs_a_store(client):
+    for use in (lambda: client.session(id="chat"), lambda: client.run("1", id="job")):
+        with pytest.raises(ConfigError, match=r"store_url: sqlite:///codemode\.db"):
+            use()
+    with pytest.raises(InputError, match="id="):
+        client.session().history()
+
+
+@pytest.mark.parametrize("id", ["", "x" * 201, 42, b"chat"])
+def test_what_is_no_id_is_refused(here, id):
+    for use in (lambda: here.session(id=id), lambda: here.run("1", id=id), lambda: here.session(id="a").fork(id)):
+        with pytest.raises(InputError, match="id "):
+            use()
+
+
+def test_another_process_goes_on_with_all_of_the_state_and_calls_nothing(here, there, id, ledger):
+    first = """
+import datetime, os, random, time, uuid
+log = open('log.txt', 'a'); log.write(open('given.txt').read())
+state = [tools.write(n), random.random(), str(uuid.uuid4()), time.time(), str(datetime.datetime.now())]
+print('old output', object(), os.getcwd())
+"""
+    here.session(id=id).run(first, inputs={"n": 1}, files={"given.txt": "given"}, env={"COLOUR": "red"})
+    state = here.session(id=id).run("state.append(time.monotonic()); state").value
+    shown = []
+    code = "log.close(); [state, open('log.txt').read(), os.environ['COLOUR']]"
+    result = there.session(id=id).run(code, on_output=lambda *output: shown.append(output))
+    assert result.value == [state, "given", "red"]
+    assert (result.stdout, shown, result.tool_calls, list(result.files), ledger) == ("", [], [], ["log.txt"], [1])
+
+
+def test_a_warm_worker_takes_in_only_the_steps_that_it_missed(here, there, id):
+    pid = "__import__('os').getpid()"
+    here.session(id=id).run(f"pid, steps = {pid}, [1]")
+    there.session(id=id).run("steps.append(2)")
+    assert here.session(id=id).run(f"pid == {pid}, steps").value == (True, [1, 2])
+
+
+def test_steps_sent_at_once_take_turns(here, there, id, ledger):
+    here.session(id=id).run("n = 0")
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(lambda client: client.session(id=id).run("n += 1; tools.write(n)"), [here, there] * 3))
+    assert ledger == [1, 2, 3, 4, 5, 6]
+
+
+def test_tenants_have_their_own_ids(here, id):
+    here.with_options(tenant="acme").session(id=id).run("secret = 1")
+    for view in (here, here.with_options(tenant="initech")):
+        assert view.session(id=id).run("secret").error.type == "NameError"
+
+
+def test_a_step_that_raises_or_is_rejected_keeps_what_it_did(here, id):
+    session = here.session(id=id)
+    assert session.run("x = 1; 1 / 0").status == "error"
+    assert session.run("def (", inputs={"y": 2}).status == "rejected"
+    assert session.run("tools.missing()", inputs={"y": 3}).status == "rejected"
+    assert session.run("x, y").value == rebuilt(here, id).run("x, y").value == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("code", "status"),
+    [
+        ("while True: pass", "timeout"),
+        ("import os; os._exit(9)", "error"),
+        ("import ctypes; ctypes.string_at(0)", "crashed"),
+        ("bytearray(1 << 40)", "out_of_memory"),
+    ],
+)
+def test_a_step_that_is_cut_off_is_undone_and_its_calls_are_listed(here, id, ledger, code, status):
+    session = here.session(id=id)
+    session.run("x = 1")
+    result = session.run(f"x = 2; tools.write(7)\n{code}", timeout=0.5 if status == "timeout" else 30)
+    assert (result.status, result.session_lost, session.lost) == (status, False, False)
+    assert "state before" in result.text and "write(n=7): ok" in result.text
+    assert (session.run("x").text, ledger) == ("1", [7])
+    assert [(step.status, step.kept) for step in session.history()] == [("ok", True), (status, False), ("ok", True)]
+
+
+def test_the_step_after_a_cancelled_one_is_told(here, there, id, ledger):
+    async def cancel_a_step():
+        session = here.session(id=id)
+        await session.run_async("x = 1")
+        task = asyncio.create_task(session.run_async("x = 2; tools.write(7); __import__('time').sleep(60)"))
+        await asyncio.to_thread(wait_until, lambda: ledger)
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+
+    asyncio.run(cancel_a_step())
+    result = there.session(id=id).run("x")
+    assert result.value == 1 and "Step 2" in result.text and "write(n=7)" in result.text
+    assert there.session(id=id).run("x").text == "1"
+
+
+def test_a_process_that_froze_in_a_step_is_succeeded_and_makes_no_further_call(here, there, id, ledger, gate):
+    here.session(id=id).run("x = 1")
+    with ThreadPoolExecutor(1) as pool:
+        frozen = pool.submit(here.session(id=id).run, "x = 2; tools.write(1); tools.hang(); tools.write(2)")
+        gate.expire_the_turn()
+        result = there.session(id=id).run("x")
+        gate.open()
+        with pytest.raises(StoreError, match="to another"):
+            frozen.result()
+    assert result.value == 1 and "write(n=1): ok" in result.text and "hang(): unknown" in result.text
+    assert (here.session(id=id).run("x").text, ledger) == ("1", [1])
+    assert [step.status for step in here.session(id=id).history()] == ["ok", "crashed", "ok", "ok"]
+
+
+@pytest.mark.parametrize("step", ["tools.write(os.getpid())", "os.getpid()", "print(os.getpid())"])
+def test_a_step_that_no_longer_replays_is_gone_with_those_after_it(here, there, id, ledger, step):
+    session = here.session(id=id)
+    for code in ("import os; x = 1", f"x = 2; {step}", "x = 3; tools.write(0)"):
+        session.run(code)
+    made = list(ledger)
+    result = there.session(id=id).run("x")
+    assert result.value == 1 and "Steps 2 to 3" in result.text
+    assert (session.run("x").text, ledger) == ("1", made)
+    assert [step.kept for step in session.history()] == [True, False, False, True, True]
+
+
+def test_catching_up_skips_sleeps_and_waits_and_keeps_their_order(here, id):
+    steps = [
+        "import asyncio, threading, time; from time import sleep; order = []",
+        "def nap(n): sleep(n * UNIT); order.append(n)\n"
+        "threads = [threading.Thread(target=nap, args=[n]) for n in (2, 1)]\n"
+        "for thread in threads: thread.start()\n"
+        "for thread in threads: thread.join()",
+        "async def doze(n): await asyncio.sleep(n * UNIT); order.append(tools.write(n))\n"
+        "await asyncio.gather(doze(2), doze(1)); sleep(UNIT); threading.Event().wait(UNIT)",
+    ]
+    session = here.session(id=id)
+    # The naps are short only in the first worker.
+    pid = int(session.run("import os; print(os.getpid(), file=open('pid', 'w'))").files["pid"])
+    session.run("UNIT = 0.05 if os.getpid() == pid else 3600", inputs={"pid": pid})
+    for code in steps:
+        assert session.run(code).success
+    assert rebuilt(here, id).run("UNIT, order").value == (3600, [1, 2, 1, 2])
+
+
+def test_catching_up_has_a_limit_of_its_own_and_loses_nothing(here, connect_to_store, id):
+    here.session(id=id).run("import time\nx = time.process_time()\nwhile time.process_time() < x + 0.3: pass\nx = 1")
+    result = connect_to_store(max_catch_up_time=0.05).session(id=id).run("x")
+    assert (result.status, result.error.type) == ("timeout", "CatchUpTimeout")
+    assert rebuilt(here, id).run("x", timeout=0.25).text == "1"
+
+
+def test_a_fork_has_the_state_and_is_independent(here, there, id):
+    session = here.session(id=id)
+    session.run("import random, uuid; random.seed(1); xs = [1]")
+    fork = asyncio.run(session.fork_async(f"{id}-b"))
+    draw = "xs.append(n); xs, random.random(), str(uuid.uuid4())"
+    ours, theirs = session.run(draw, inputs={"n": 2}).value, fork.run(draw, inputs={"n": 3}).value
+    assert (ours[0], theirs[0], ours[1] == theirs[1], ours[2] == theirs[2]) == ([1, 2], [1, 3], True, False)
+    with pytest.raises(InputError, match="exists already"):
+        session.fork(fork.id)
+    asyncio.run(session.delete_async())
+    assert there.session(id=fork.id).run("xs").value == [1, 3]
+    assert (there.session(id=id).history(), there.session(id=id).run("xs").error.type) == ([], "NameError")
+    with pytest.raises(SessionClosedError):
+        session.run("1")
+
+
+def test_a_worker_is_not_trusted_after_its_session_was_deleted_and_begun_again(here, there, id):
+    here.session(id=id).run("x = 'old'")
+    there.session(id=id).delete()
+    there.session(id=id).run("y = 'new'")
+    assert here.session(id=id).run("'x' in dir(), y").value == (False, "new")
+
+
+def test_history_lists_each_step(here, id):
+    here.session(id=id).run("print(tools.write(5))")
+    (step,) = asyncio.run(here.session(id=id).history_async())
+    assert (step.number, step.code, step.status, step.stdout) == (1, "print(tools.write(5))", "ok", "5\n")
+    assert [(call.name, call.arguments, call.status) for call in step.tool_calls] == [("write", {"n": 5}, "ok")]
+
+
+def test_a_paused_step_is_finished_elsewhere_once_though_approved_twice(here, there, id, ledger):
+    here.session(id=id).run("x = tools.write(1)")
+    paused = here.session(id=id).run("print('before'); x += tools.pay(x + 1); print('after'); x")
+    assert there.session(id=id).paused().pending == paused.pending
+
+    def approve(client):
+        try:
+            result = client.resume(paused.continuation, approve=[paused.pending[0].id])
+        except ContinuationError:
+            return None
+        return result.value, result.stdout
+
+    with ThreadPoolExecutor(2) as pool:
+        assert set(pool.map(approve, [here, there])) == {None, (3, "after\n")}
+    session = rebuilt(here, id)
+    assert (session.paused(), session.run("x").text, ledger) == (None, "3", [1, 2])
+    assert session.history()[1].stdout == "before\nafter\n"
+
+
+def test_a_new_step_withdraws_a_pause_which_a_fork_does_not_share(here, id, ledger):
+    session = here.session(id=id)
+    session.run("x = 1")
+    paused = session.run("x = 2; tools.write(1); tools.pay(2)")
+    assert session.fork(f"{id}-b").paused() is None
+    result = session.run("x")
+    assert result.value == 1 and "Step 2" in result.text and "write(n=1): ok" in result.text
+    with pytest.raises(ContinuationError, match="withdrawn"):
+        here.resume(paused.continuation, approve=[paused.pending[0].id])
+    assert ledger == [1]
+
+
+def test_a_sessions_pause_is_not_another_tenants_to_resume(here, client, id):
+    paused = here.with_options(tenant="acme").session(id=id).run("tools.pay(1)")
+    for stranger, reason in [(here.with_options(tenant="initech"), "tenant"), (client, "store")]:
+        with pytest.raises(ContinuationError, match=reason):
+            stranger.resume(paused.continuation, deny=[paused.pending[0].id])
+
+
+def test_a_record_past_its_limit_lasts_as_long_as_the_worker(connect_to_store, id):
+    small = connect_to_store(max_journal_bytes=10_000)
+    session = small.session(id=id)
+    assert session.run("x = len(a)", inputs={"a": "a" * 6000}).resumable
+    for code, value in [("x += len(a); x", 12_000), ("x + 1", 12_001)]:
+        result = session.run(code, inputs={"a": "b" * 6000} if "a" in code else None)
+        assert (result.value, result.resumable, "max_journal_bytes" in result.text) == (value, False, True)
+    result = rebuilt(small, id).run("x")
+    assert (result.value, result.resumable, "Steps 2 to 3" in result.text) == (6000, True, True)
+
+
+def test_there_may_be_more_sessions_than_workers(connect_to_store, id):
+    small = connect_to_store(max_sessions=2)
+    sessions = [small.session(id=f"{id}-{number}") for number in range(5)]
+    assert all(session.run(f"x = {number}").success for number, session in enumerate(sessions))
+    assert [session.run("x").text for session in sessions] == list("01234")
+
+
+def test_a_tool_cannot_wait_for_the_session_that_waits_for_it(here, id, registry):
+    registry.register_tool("nested", lambda: here.session(id=id).run("1").value)
+    assert "waiting for it" in here.session(id=id).run("tools.nested()").text
