@@ -114,8 +114,14 @@ def running_loop() -> AbstractEventLoop | None:
     """The loop that runs on this thread. A program that has no use for asyncio isn't made to import it."""
     with suppress(KeyError, AttributeError, RuntimeError):
         loop: AbstractEventLoop = sys.modules["asyncio"].get_running_loop()
-        return loop
+        # Under gevent, asyncio shows one greenlet's loop to all the others.
+        return loop if getattr(loop, "_thread_id", None) in (None, threading.get_ident()) else None
     return None
+
+
+def are_greenlets() -> bool:
+    """Whether gevent has patched this process's threads."""
+    return bool((monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("threading"))
 
 
 async def in_thread(job: Callable[[], _T]) -> _T:
@@ -190,6 +196,8 @@ def background_loop(purpose: Hashable) -> AbstractEventLoop:
     """A lasting loop on a thread of its own, one for each purpose."""
     import asyncio
 
+    if are_greenlets():  # They share one real thread, and asyncio allows that only one loop.
+        purpose = None
     with _loops_lock:
         if purpose not in _loops:
             loop = _loops[purpose] = asyncio.new_event_loop()

@@ -41,7 +41,7 @@ def spawn(work: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
 def finish(closing: Coroutine[Any, Any, object]) -> None:
     """Close something, and wait for that unless this is the loop's thread, where the garbage collector may call."""
     closed = submit(closing)
-    if asyncio._get_running_loop() is not threads.background_loop("sources"):
+    if threads.running_loop() is not threads.background_loop("sources"):
         with suppress(TimeoutError):
             closed.result(_SECONDS_TO_CLOSE)
 

@@ -1,7 +1,6 @@
 """A gRPC channel to one executor or its replicas, and what its failures mean."""
 
 import json
-import sys
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
@@ -10,6 +9,7 @@ from urllib.parse import unquote
 
 import grpc
 
+from codemode._util import threads
 from codemode._util.addresses import Address
 from codemode.config import ClientConfig
 from codemode.errors import (
@@ -43,7 +43,7 @@ def open_channel(address: Address, config: ClientConfig) -> grpc.Channel:
     options = [*_OPTIONS, ("grpc.service_config", json.dumps(_BALANCING))] if address.hosts else _OPTIONS
     if address.socket_path:  # gRPC would send the path, which stricter servers and proxies refuse.
         options = [*options, ("grpc.default_authority", address.server_name)]
-    if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("threading"):
+    if threads.are_greenlets():
         _yield_to_greenlets()
     if not (address.tls or config.tls_enabled):
         return grpc.insecure_channel(target, options)

@@ -8,6 +8,9 @@ import sys
 from contextlib import contextmanager
 
 import pytest
+from support.http_servers import Recorder
+from support.mcp_client import PLAIN_SERVER
+from support.openapi import one
 from support.processes import is_alive
 from support.programs import python
 from support.server import Sidecar
@@ -162,6 +165,24 @@ GREENLETS = """
 
 def test_under_gevent_runs_and_calls_overlap_and_time_out():
     assert python(GREENLETS) == "true true true true true true\ntimeout 1\n4\n"
+
+
+def test_under_gevent_async_tools_apis_and_mcp_servers_share_the_one_loop():
+    with Recorder() as server:
+        program = f"""
+            from gevent import monkey
+            monkey.patch_all()
+            import asyncio, gevent
+            from codemode import Codemode
+            with Codemode(middleware=[lambda call, proceed: proceed()]) as client:
+                async def nap(): return await asyncio.sleep(0.01, 1)
+                client.registry.register(nap)
+                client.registry.add_openapi("api", {one()!r}, base_url={server.url!r}, headers=lambda context: None)
+                with client.registry.add_mcp_server("plain", {PLAIN_SERVER!r}):
+                    code = "[tools.nap(), tools.api.op(), tools.plain.echo(a=tools.nap())]"
+                    print(*[run.get() for run in [gevent.spawn(client.execute, code) for _ in range(2)]])
+        """
+        assert python(program) == '[1, {}, {"a": 1}] [1, {}, {"a": 1}]\n'
 
 
 def test_under_gevent_a_remote_executor_works_too():
