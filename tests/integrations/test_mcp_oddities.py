@@ -169,6 +169,14 @@ def test_a_server_that_speaks_only_the_2026_revision_is_joined(add, client):
         assert client.run("tools['s.add'](1, 2), tools['s.room']()").value == (3, {"name": "Oak", "seats": 4})
 
 
+@pytest.mark.skipif(not RELEASE_2, reason="only release 2 speaks the revision")
+def test_on_that_revision_marked_arguments_travel_as_headers_and_changes_are_followed(add, client, registry):
+    with serving([], only_2026=True) as url, add("s", url=url):
+        assert client.run("tools['s.route']('eu')").value == "eu"
+        client.run("tools['s.grow']()")
+        wait_until(lambda: "s.grown" in registry)
+
+
 @pytest.mark.skipif(RELEASE_2, reason="release 2 speaks the revision")
 def test_release_1_names_the_remedy_for_such_a_server(add):
     with serving([], only_2026=True) as url:

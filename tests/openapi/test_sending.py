@@ -120,6 +120,20 @@ def test_the_end_of_a_run_ends_its_request(add, client, server):
     asyncio.run(abandon())
 
 
+def test_one_runs_slow_calls_hold_up_nobody_else(add, call, connect, server):
+    add(one())
+    server.replies += [HANG] * 120
+    crowded = connect(max_concurrent_calls=120)
+
+    async def crowd():
+        running = asyncio.create_task(crowded.run_async("tools['api.op'].map([{}] * 120)"))
+        await asyncio.to_thread(wait_until, lambda: len(server.requests) == 120 and not server.replies)
+        assert (await asyncio.to_thread(call)).success
+        running.cancel()
+
+    asyncio.run(crowd())
+
+
 def test_the_bound_counts_what_a_response_unpacks_to(add, call, registry, server):
     add(one(), max_response_bytes=100_000)
     server.reply(200, gzip.compress(b"a" * 99_999) + gzip.compress(b"b"), Content_Encoding="gzip")

@@ -45,6 +45,8 @@ def running(app, listener=None):
 class Recorder(ThreadingHTTPServer):
     """Keeps each request as it arrived. It answers with `replies` in turn, and then with an empty object."""
 
+    request_queue_size = 200
+
     def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_port}"

@@ -4,8 +4,9 @@ import asyncio
 import json
 import socket
 from contextlib import contextmanager
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from starlette.responses import JSONResponse, PlainTextResponse
 from support.http_servers import running
 
@@ -66,6 +67,15 @@ def build(calls, cancelled, **options):
         if fail:
             raise ToolError(text)
         return text
+
+    @server.tool()
+    def route(region: Annotated[str, Field(json_schema_extra={"x-mcp-header": "Region"})], context: Context) -> str:
+        return context.request_context.request.headers["mcp-param-region"]
+
+    @server.tool()
+    async def grow(context: Context) -> None:
+        server.add_tool(room, name="grown")
+        await context.notify_tools_changed()
 
     return server
 

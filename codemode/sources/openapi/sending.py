@@ -87,7 +87,7 @@ class Sender:
             timeout=None,
             cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
             # Servers commonly close an idle connection after 5 s, and a write sent just then would be left unknown.
-            limits=httpx.Limits(max_connections=100, max_keepalive_connections=20, keepalive_expiry=3),
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=3),
             event_hooks={"response": [self._bound]},
         )
 
