@@ -93,6 +93,8 @@ def _with_stand_ins(journal: Journal) -> Journal:
     entries = {key: replace(entry) for key, entry in journal.entries.items()}
     answered = [entries[entry.key] for entry in journal.answered]
     for entry in entries.values():
+        if entry.gap >= entry.latency:  # No other reply came while it was under way, so its pace decided nothing.
+            entry.latency = 0
         if entry.call.status == "pending":
             entry.call, entry.reply = copy_of(entry.call, "ok"), STAND_IN
             answered.append(entry)

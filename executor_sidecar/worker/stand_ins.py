@@ -18,7 +18,8 @@ _MARK_IN_A_CALL = (_MARK.encode(), rb"\uf8f3", b"%EF%A3%B3")  # As it is, in JSO
 _OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor"
 _GIVING_A_STAND_IN = "call getitem neg pos abs invert round floor ceil trunc eq ne lt le gt ge"
 _DECIDING = "bool len iter next reversed contains hash int float complex index bytes fspath enter reduce_ex"
-_AFTER_EVERY_TIMER = 1e8
+_PRINTERS = ("json.encoder", "logging", "pprint")  # They ask for a value's type only to write it out.
+_SECONDS_FOR_OTHER_THREADS = 60  # Of the script's time, in which sleeps are skipped.
 
 
 class LookAhead:
@@ -32,7 +33,9 @@ class LookAhead:
 
     def stand_in(self) -> Any:
         """What a call returns when its result isn't known."""
-        self._given = True
+        if not self._given:
+            self._given = True
+            _write_as_json_text(self._kind)
         return self._kind()
 
     def check_calls(self, payloads: list[bytes]) -> None:
@@ -59,7 +62,7 @@ class LookAhead:
     def _stop(self) -> NoReturn:
         """End the process, once the other threads have got as far as they can. An exception could be caught."""
         self._drain()
-        self._sleep(_AFTER_EVERY_TIMER)
+        self._sleep(_SECONDS_FOR_OTHER_THREADS)
         os._exit(0)
 
     def _known(self, value: Any) -> Any:
@@ -68,13 +71,28 @@ class LookAhead:
 
     def _untainted(self, value: Any) -> Any:
         """Any other operand or condition, unless it is text made from a stand-in."""
-        return self._stop() if self._given and type(value) is str and _MARK in value else value
+        return self._stop() if self._given and type(value) is str and _is_marked(value) else value
 
     def _handling(self, _: None) -> None:
         """Begins each `except` block. C code refuses a stand-in with an error that the real result wouldn't cause."""
         error = sys.exception()
-        if self._given and (isinstance(error, TypeError) or _MARK in str(error) or r"\uf8f3" in str(error)):
+        if self._given and (isinstance(error, TypeError) or _is_marked(str(error))):
             self._stop()
+
+
+def _is_marked(text: str) -> bool:
+    return _MARK in text or r"\uf8f3" in text
+
+
+def _write_as_json_text(kind: type) -> None:
+    import json  # Only now, as a worker doesn't otherwise need it.
+
+    default = json.JSONEncoder.default
+
+    def text_or_default(self: json.JSONEncoder, o: Any) -> Any:
+        return repr(o) if type(o) is kind else default(self, o)
+
+    json.JSONEncoder.default = text_or_default  # type: ignore[method-assign]
 
 
 def _stand_in_class(stop: Callable[[], NoReturn]) -> type:
@@ -87,10 +105,17 @@ def _stand_in_class(stop: Callable[[], NoReturn]) -> type:
     def as_text(*arguments: object) -> str:
         return _MARK * 8
 
+    def its_class(self: object) -> type:
+        """isinstance asks for this, and so does the codec."""
+        asker = sys._getframe(1)
+        while asker.f_back and asker.f_globals.get("__name__") in ("abc", "dataclasses"):
+            asker = asker.f_back
+        return type(self) if asker.f_globals.get("__name__") in _PRINTERS else stop()
+
     operators = (side + name for name in _OPERATORS.split() for side in ("", "r"))
     methods: dict[str, object] = dict.fromkeys([*_GIVING_A_STAND_IN.split(), *operators, "setitem"], itself)
     methods |= dict.fromkeys(_DECIDING.split(), decide)
     methods |= {"repr": as_text, "format": as_text}
-    methods["class"] = property(decide)  # isinstance asks for this, and so does the codec.
+    methods["class"] = property(its_class)
     methods["getattr"] = lambda self, name: stop() if name.startswith("__") else self
     return type("StandIn", (), {f"__{name}__": method for name, method in methods.items()})
