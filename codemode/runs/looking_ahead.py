@@ -14,27 +14,32 @@ from codemode._util.steps import Steps
 from codemode.calls.call import STAND_IN, Approved, Job, Outcome, Report, Stage
 from codemode.calls.pipeline import Pipeline
 from codemode.context import run_context
+from codemode.errors import CodemodeError
 from codemode.record.journal import Entry, Journal
 from codemode.record.packed import copy_of
 from codemode.runs.driver import Driver
 from codemode.runs.host import Host
 from codemode.runs.machine import Machine, Phase
 from codemode.runs.plan import Cancel, Command, Event, Plan
+from codemode.transport.link import Link
 
 MAX_CALLS = 1000
 
 
-def upcoming(host: Host, plan: Plan, journal: Journal) -> Steps[list[Entry]]:
-    """The calls, in the order in which the script made them. A failure only makes the list shorter."""
+def upcoming(host: Host, plan: Plan, journal: Journal, seconds: float, link: Link | None = None) -> Steps[list[Entry]]:
+    """The calls, in the order in which the script made them. A failure only makes the list shorter.
+
+    For a step of a session, `link` leads to a spare worker that holds the steps before it. It is closed.
+    """
     config = host.config.model_copy(update={"retry_enabled": False})
     plan = replace(plan, config=config, decisions={}, has_approver=True, shows_output=False, looks_ahead=True)
-    machine = _Bounded(plan, _with_stand_ins(journal), time.monotonic())
+    machine = _Bounded(plan, _with_stand_ins(journal), time.monotonic(), seconds)
     rehearsal = _Rehearsal(Pipeline(config, plan.view, tenant=plan.request.tenant, dialect=plan.request.dialect))
     home = threads.Home((yield steps.CALLERS_LOOP))
     driver = Driver(
         machine,
         home,
-        connect=lambda: host.shared.connection.open(session=False),
+        connect=lambda: link or host.shared.connection.open(session=plan.in_session),
         do=rehearsal.do,
         needs_thread=lambda job: True,
         note=lambda news: None,
@@ -55,9 +60,9 @@ def upcoming(host: Host, plan: Plan, journal: Journal) -> Steps[list[Entry]]:
 class _Bounded(Machine):
     """Ends at a deadline that also covers the wait for a slot, or when it has seen enough calls."""
 
-    def __init__(self, plan: Plan, journal: Journal, now: float) -> None:
+    def __init__(self, plan: Plan, journal: Journal, now: float, seconds: float) -> None:
         super().__init__(plan, journal, now)
-        self._deadline = now + plan.config.max_look_ahead
+        self._deadline = now + seconds
         self._enough = len(journal.answered) + MAX_CALLS
 
     def handle(self, events: Iterable[Event], now: float) -> list[Command]:
@@ -68,6 +73,10 @@ class _Bounded(Machine):
             return commands + super().handle([Cancel()], now)
         self.wake_at = min(self._deadline, math.inf if self.wake_at is None else self.wake_at)
         return commands
+
+    def _cancel(self) -> None:
+        """Even a session's worker is thrown away, so there is no state to wait for."""
+        self._give_up(CodemodeError("looking ahead has reached its bound"))
 
 
 @dataclass

@@ -18,7 +18,7 @@ from codemode.context import run_context
 from codemode.errors import CodemodeError
 from codemode.precheck.check import Precheck
 from codemode.record import continuation
-from codemode.record.journal import Journal
+from codemode.record.journal import Entry, Journal
 from codemode.record.request import Request, build_request
 from codemode.result import ExecutionResult, RunEvent, ScriptError, Status
 from codemode.runs import aftermath, looking_ahead, telemetry
@@ -172,11 +172,14 @@ class Run:
         result = end.outcome
         paused = result.status is Status.AWAITING_APPROVAL
         result.continue_token = yield from self._keep_for_second_try(machine, failed=not (result.success or paused))
-        if paused and host.config.max_look_ahead and not plan.in_session:
-            upcoming = yield from looking_ahead.upcoming(host, plan, self.journal)
+        if paused and host.config.max_look_ahead and not plan.repeat:
+            upcoming = yield from self._upcoming(plan)
             self.journal.upcoming = {entry.key: entry for entry in upcoming}
             result.upcoming = [entry.call for entry in upcoming]
         return result
+
+    def _upcoming(self, plan: Plan) -> Steps[list[Entry]]:
+        return looking_ahead.upcoming(self.host, plan, self.journal, self.host.config.max_look_ahead)
 
     def _keep_for_second_try(self, machine: Machine, *, failed: bool) -> Steps[str | None]:
         if machine.plan.in_session or not (machine.calls.matcher or (failed and self.journal.entries)):

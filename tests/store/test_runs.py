@@ -59,6 +59,45 @@ def test_a_call_with_no_outcome_ends_the_run_and_is_named(here, there, id, ledge
     assert (here.run(code, id=id), ledger, len(gate.calls)) == (result, [1], 1)
 
 
+def test_a_run_that_was_cut_off_offers_a_second_try(here, there, id, ledger, gate):
+    code = "tools.write(1); tools.hang(); tools.write(2)"
+    with frozen(gate, lambda: here.run(code, id=id)):
+        token = there.run(code, id=id).continue_token
+    corrected = f"tools['__continue__']({token!r})\n" + code.replace("tools.hang(); ", "")
+    assert (here.run(corrected).success, ledger) == (True, [1, 2])
+
+
+def test_a_second_try_with_an_id_goes_on_in_another_process(here, there, id, ledger, gate, registry):
+    registry.register_tool("safe", gate.hang, read_only=True)
+    token = here.run("tools.write(1); tools.write(2); 1 / 0").continue_token
+    code = f"tools['__continue__']({token!r}); tools.write(1); tools.safe(); tools.write(2); tools.write(3)"
+    with frozen(gate, lambda: here.run(code, id=id)):
+        result = there.run(code, id=id)
+    assert (result.success, ledger) == (True, [1, 2, 3])
+    assert [call.replayed for call in here.run(code, id=id).tool_calls] == [False, True, False, True, False]
+
+
+@pytest.mark.parametrize("home", ["run", "first step", "later step"])
+def test_a_stored_pause_lists_the_upcoming_calls(here, there, id, ledger, home):
+    session, code = here.session(id=id), "for n in range(first, first + 3): tools.pay(n)"
+    if home == "later step":
+        session.run("first = tools.write(5)")
+        paused = asyncio.run(session.run_async(code))
+    else:
+        paused = here.run(code, inputs={"first": 5}, id=id) if home == "run" else session.run(code, inputs={"first": 5})
+    again = there.run(code, inputs={"first": 5}, id=id) if home == "run" else there.session(id=id).paused()
+    assert (len(paused.upcoming), again.upcoming) == (2, paused.upcoming)
+    assert there.resume(again.continuation, approve=[call.id for call in again.pending + again.upcoming]).success
+    assert ledger == [5] * (home == "later step") + [5, 6, 7]
+
+
+def test_looking_ahead_loses_no_step_of_a_session(here, id):
+    session = here.session(id=id)
+    session.run("import os; os.getpid()")  # It won't replay.
+    paused = session.run("tools.pay(1); tools.pay(2)")
+    assert (paused.upcoming, session.paused().continuation) == ([], paused.continuation)
+
+
 @pytest.mark.parametrize("declared", ["read_only", "idempotent"])
 def test_a_call_that_is_safe_to_repeat_is_made_again_under_its_id(here, there, id, ledger, gate, registry, declared):
     registry.register_tool("safe", gate.hang, **{declared: True})

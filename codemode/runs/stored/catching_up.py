@@ -101,12 +101,12 @@ class CatchUp:
             self._paced.add(number)
         return False
 
-    def _repeat(self, step: Step, timeout: float, pace: Repeat) -> "_Repeat":
+    def _repeat(self, step: Step, timeout: float, pace: Repeat) -> "RepeatedStep":
         paused = continuation.restored(step.record, self.host.config)
         request, journal = paused.request, paused.journal
         request.timeout, request.limits = timeout, _limits_for_replay(request.limits, self.host.options.limits)
         journal.shown, journal.elapsed = dict.fromkeys(journal.shown, 0), 0
-        return _Repeat(self.host, request, journal, worker=self.worker, repeat=pace)
+        return RepeatedStep(self.host, request, journal, worker=self.worker, repeat=pace)
 
     def _difference(self, step: Step, first: ExecutionResult, now: ExecutionResult, value: bytes | None) -> str | None:
         assert step.ending
@@ -136,7 +136,7 @@ class CatchUp:
         self.turn.save(structs.replace(head, pause=b"", lost=lost, untold=untold))
 
 
-class _Repeat(WorkerRun):
+class RepeatedStep(WorkerRun):
     """It is no run of the application's, so it has no span, no log line and no `on_run`."""
 
     def execute(self) -> Steps[ExecutionResult]:

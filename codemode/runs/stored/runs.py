@@ -14,6 +14,7 @@ from codemode.record.store import parts
 from codemode.record.store.lines import raw
 from codemode.record.store.parts import Step, Whole
 from codemode.result import ExecutionResult, RunEvent, Status
+from codemode.runs import aftermath
 from codemode.runs.driver import OnOutput
 from codemode.runs.host import Host
 from codemode.runs.reporting import reported
@@ -54,7 +55,11 @@ def carry_out(keeper: StepKeeper, on_output: OnOutput | None) -> Steps[Execution
     run = Run(keeper.host, keeper.request, keeper.journal, on_output, keeper.decisions, keeper)
     is_resumed = any(entry.call.status == "pending" for entry in keeper.journal.entries.values())
     try:
-        result = keeper.refusal() or (yield from run.execute())
+        if result := keeper.refusal():
+            keeping = off_loop(aftermath.keep, keeper.host, keeper.request, keeper.journal, failed=True)
+            result.continue_token = yield keeping
+        else:
+            result = yield from run.execute()
     except CodemodeError as error:
         raise keeper.turn.failure or error from None
     if keeper.turn.failure:

@@ -19,6 +19,7 @@ from codemode.runs.host import Host
 from codemode.runs.stored import notes
 from codemode.runs.stored.catching_up import CatchUp, OutOfTimeError, size_of
 from codemode.runs.stored.keeping import StepKeeper, read_step, record_of
+from codemode.runs.stored.looking_ahead import PausableStep
 from codemode.runs.stored.runs import did_nothing
 from codemode.runs.stored.workers import Worker, WorkerRun, has_lost_its_worker, idle_workers
 
@@ -101,8 +102,8 @@ class Stepping:
             room = host.config.max_journal_bytes - worker.size
             if not keeper.earlier:
                 yield from self._make_ready(keeper, worker, room)
-            run = self._run = WorkerRun(
-                host, keeper.request, journal, on_output, keeper.decisions, keeper, worker=worker
+            run = self._run = PausableStep(
+                host, keeper.request, journal, on_output, keeper.decisions, keeper, worker=worker, turn=turn
             )
             result = yield from run.execute()
             # An executor drops idle workers, and we find that out only now. What nobody has seen can be done again.
