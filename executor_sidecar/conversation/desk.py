@@ -18,6 +18,7 @@ from weakref import WeakSet
 
 from executor_sidecar.conversation import orders
 from executor_sidecar.conversation.orders import Ask, Exited, Notice, Order, Preload
+from executor_sidecar.conversation.output import Turns
 from executor_sidecar.conversation.refusals import RefusalError
 from executor_sidecar.conversation.waiting import Bell
 from executor_sidecar.conversation.worker import Worker
@@ -61,6 +62,7 @@ class Desk:
         self.is_ready = False
         self.can_start = True  # As of the latest `describe`.
         self.numbers = count(1)
+        self.turns = Turns()
         self._channel = Channel(descriptor, Notice)
         if setup:
             self._channel.send(setup)

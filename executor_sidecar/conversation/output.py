@@ -1,11 +1,25 @@
 """One of a worker's output pipes: streamed up to the limit, and after that only its tail is kept."""
 
 import os
+import time
 
 from executor_sidecar.wire.messages import ExecutorMessage, Output
 
 _READ_BYTES = 1 << 16
 _RECENT_BYTES = 4096
+_SECONDS_A_TURN = 0.001
+
+
+class Turns:
+    """The reads that all chatty scripts share. One that outruns them waits on its pipe, and delays no other run."""
+
+    def __init__(self) -> None:
+        self._last = 0.0
+
+    def next(self) -> float:
+        """Take a turn, and return its time. Two threads may now and then get the same, which does no harm."""
+        self._last = turn = max(self._last, time.monotonic()) + _SECONDS_A_TURN
+        return turn
 
 
 class OutputPipe:

@@ -21,6 +21,7 @@ from executor_sidecar.wire import HEARTBEAT_SECONDS, PIECE_BYTES, messages
 from executor_sidecar.wire.messages import ExecutorMessage, Finished, Limits, Piece
 
 _INTERRUPT_INTERVAL = 0.02
+_CHATTY_READS = 32  # Of output, with no word on the link between them. Later ones wait for a turn.
 _FILE_COST = 4096  # What looking at one file counts as, toward a pause.
 _decode_outcome = msgpack.Decoder(Outcome).decode
 _CALL = int(Kind.CALL)
@@ -50,6 +51,9 @@ class Run:
             for pipe in (worker.stdout, worker.stderr)
         }
         self._is_writing = False
+        self._reads_in_a_row = 0
+        self._paused: list[int] = []  # The pipes that are left unread until `_turn`.
+        self._turn = 0.0
         self.interest = Interest(dict.fromkeys((*self._pipes, worker.link), select.POLLIN), worker)
         self.outcome: Outcome | None = None
         self.worker_survives = False
@@ -58,6 +62,8 @@ class Run:
     def patience(self) -> float:
         """How long `step` may stay uncalled if no descriptor is ready."""
         left = self._deadline - time.monotonic()
+        if self._paused and not self._hung_up:
+            return max(0, min(self._turn - time.monotonic(), max(left, _INTERRUPT_INTERVAL), HEARTBEAT_SECONDS))
         if left > HEARTBEAT_SECONDS or self._hung_up:
             return HEARTBEAT_SECONDS
         return left if left > 0 else _INTERRUPT_INTERVAL * self._interrupted
@@ -95,9 +101,12 @@ class Run:
         for descriptor, _ in ready:
             if descriptor == self._worker.link:
                 link_is_ready = True
-            elif (pipe := self._pipes.get(descriptor)) and pipe.read(events) == b"":
-                still_open = {other: mask for other, mask in self.interest.events.items() if other != descriptor}
-                self.interest = Interest(still_open, self._worker)
+            elif descriptor in self._pipes:
+                self._read_pipe(descriptor, events)
+        if link_is_ready:
+            self._reads_in_a_row = 0
+        if self._paused and (link_is_ready or time.monotonic() >= self._turn):  # Output precedes the call after it.
+            self._resume_pipes(events)
         if self._is_writing:
             self.flush()
         overdue = time.monotonic() - self._deadline
@@ -143,6 +152,24 @@ class Run:
         before, worker.cpu_ms_spent = worker.cpu_ms_spent, worker.cpu_ms()
         usage = messages.Usage(worker.cpu_ms_spent - before, self._peak_memory or worker.peak_memory_bytes(), queued_ms)
         yield endings.finished(outcome, self._timeout, self._limits, usage, session_alive=self.worker_survives)
+
+    def _read_pipe(self, descriptor: int, events: list[ExecutorMessage]) -> None:
+        if (data := self._pipes[descriptor].read(events)) is None:
+            return
+        self._reads_in_a_row += 1
+        if data and self._reads_in_a_row <= _CHATTY_READS:
+            return
+        others = {other: mask for other, mask in self.interest.events.items() if other != descriptor}
+        self.interest = Interest(others, self._worker)
+        if data:
+            self._paused.append(descriptor)
+            self._turn = self._desk.turns.next()
+
+    def _resume_pipes(self, events: list[ExecutorMessage]) -> None:
+        paused, self._paused = self._paused, []
+        self.interest = Interest(self.interest.events | dict.fromkeys(paused, select.POLLIN), self._worker)
+        for descriptor in paused:
+            self._read_pipe(descriptor, events)
 
     def _hold(self, held: bool) -> None:
         now = time.monotonic()
