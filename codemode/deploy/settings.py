@@ -29,7 +29,6 @@ class DockerSettings(Settings):
 
     name: str = Field(default="codemode-executor", pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]+$", max_length=128)
     publish_host: IPvAnyAddress = IPv4Address("127.0.0.1")
-    # With the executor's defaults, this memory and tmpfs make room for four runs at their limit.
     memory_bytes: int = Field(default=8192 * MIB, ge=256 * MIB)
     tmpfs_bytes: int = Field(default=1536 * MIB, ge=MIB)
     cpus: float = Field(default=2, ge=0)

@@ -45,8 +45,8 @@ class Capacity:
         self.cores = min([len(os.sched_getaffinity(0)), *filter(None, map(_cores_of, _groups("cpu")))])
 
     def memory_for_workers(self) -> int:
-        """What is left beside the executor itself and a full tmpfs."""
-        return self.memory - _OWN_MEMORY - min(_tmpfs_size(self._directory), self.memory // 2)
+        """What is left beside the executor itself."""
+        return self.memory - _OWN_MEMORY
 
     def supplies(self) -> dict[Resource, Supply]:
         """What is free now."""
@@ -80,15 +80,6 @@ def _cores_of(group: Path) -> int:
     """0 where the group has no quota."""
     words = _text(group / "cpu.max").split() or [_text(group / f"cpu.cfs_{name}_us") for name in ("quota", "period")]
     return math.ceil(int(words[0]) / int(words[1])) if words[0].strip().isdigit() else 0
-
-
-def _tmpfs_size(directory: str) -> int:
-    device = os.stat(directory).st_dev
-    for mount in _text(Path("/proc/self/mountinfo")).splitlines():
-        if mount.split()[2] == f"{os.major(device)}:{os.minor(device)}" and " - tmpfs " in mount:
-            usage = os.statvfs(directory)
-            return usage.f_blocks * usage.f_frsize
-    return 0
 
 
 def _number(path: Path) -> int:

@@ -102,7 +102,7 @@ class Monitor:
 
     def _look(self) -> float:
         """Returns the seconds until the next look."""
-        running, footprints = self._running.copy(), self._watched.copy()
+        began, running, footprints = time.thread_time(), self._running.copy(), self._watched.copy()
         for run, footprint in footprints.items():
             if outcome := footprint.measure():
                 self._end(run, footprint, outcome)
@@ -120,7 +120,9 @@ class Monitor:
         is_awaited = self._on_look()
         if is_near and resting.total() < len(active):
             return _SHORT_INTERVAL
-        return _SHORT_INTERVAL if is_awaited and any(not seen.is_surveyed for seen in active.values()) else _INTERVAL
+        if is_awaited and not all(seen.is_surveyed for seen in active.values()):  # New runs are about to rest.
+            return min(_INTERVAL, _SHORT_INTERVAL + 10 * (time.thread_time() - began))
+        return _INTERVAL
 
     def _share_cores(self, active: dict[Watched, Footprint]) -> None:
         """The kernel shares cores among threads. A tenant with more busy threads than cores gets a lower priority."""
