@@ -1,13 +1,17 @@
 """The standard health service, which balancing clients watch."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
 
 import grpc
 import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 from support.server import Sidecar
+from support.waiting import wait_until
 
+from codemode import ExecutorConnectionError
 from executor_sidecar.server.health import MAX_WATCHERS
 from executor_sidecar.wire import SERVICE
 
@@ -58,3 +62,33 @@ def test_a_client_past_the_limit_of_watchers_still_runs_scripts(connect):
         with pytest.raises(grpc.RpcError, match="too many clients"):
             next(HealthStub(channel).Watch(REQUEST))
         assert connect(**sidecar.client_settings).execute("6 * 7") == "42"
+
+
+def test_it_is_unhealthy_while_no_worker_can_be_made_and_recovers_by_itself(sidecar, health, connect):
+    client, watch = connect(**sidecar.client_settings, retry_enabled=False), health.Watch(REQUEST, timeout=60)
+    assert next(watch).status == HealthCheckResponse.SERVING
+    with no_new_workers(client):
+        assert next(watch).status == health.Check(REQUEST).status == HealthCheckResponse.NOT_SERVING
+        assert not client.health_check()
+        assert "can't make a worker" in sidecar.events("cannot_make_workers")[0]["reason"]
+    assert next(watch).status == HealthCheckResponse.SERVING
+    assert client.execute("6 * 7") == "42"
+
+
+def test_so_is_an_embedded_executor(connect):
+    client = connect(warm_workers=1)
+    with no_new_workers(client):
+        wait_until(lambda: not client.health_check())
+    wait_until(client.health_check)
+
+
+@contextmanager
+def no_new_workers(client):
+    """Workers can't make their directories, as on a full disk. The spares that were made earlier are used up."""
+    workers = Path(client.run("import os; os.getcwd()").value).parent
+    workers.rename(away := workers.with_name("away"))
+    with pytest.raises(ExecutorConnectionError):
+        while True:
+            client.run("1")
+    yield
+    away.rename(workers)

@@ -6,6 +6,7 @@ import threading
 import time
 
 import pytest
+from support.processes import load_of
 from support.server import Sidecar
 
 SCRIPT = """
@@ -119,3 +120,19 @@ def test_an_executor_that_falls_silent_is_given_up(connect, registry, sidecar):
     sidecar.kill()
     assert result.error.type == "ExecutorLost"
     assert "executor_timeout" in result.text
+
+
+def test_with_default_settings_a_run_leaves_a_frozen_replica_within_its_limit(connect, registry, sidecar, replicas):
+    client = connect(executor_url=",".join(replica.url for replica in replicas), executor_api_key=sidecar.key)
+    frozen = []
+
+    def freeze():
+        frozen.extend(replica for replica in replicas if load_of(connect(**replica.client_settings)).running)
+        frozen[0].process.send_signal(signal.SIGSTOP)
+
+    ledger = ledger_that(registry, freeze)
+    try:
+        result = client.run(SCRIPT, timeout=12)
+    finally:
+        frozen[0].process.send_signal(signal.SIGCONT)
+    assert (result.value, ledger) == ("done", [0, 1, 2, 3]), result.text

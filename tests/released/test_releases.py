@@ -12,6 +12,8 @@ import pytest
 from support.deployments import run
 from support.server import Sidecar
 
+from codemode import ConfigError, Limits
+
 HERE = Path(__file__).parent
 PAYMENTS = HERE.parent / "stored" / "payments.py"
 # Defaults that were changed on purpose, because the released one gave a wrong result. Each needs its reason.
@@ -69,6 +71,17 @@ def test_a_client_and_an_executor_of_different_releases_work_together(released, 
         "healthy": True,
         "msgspec": True,
     }
+
+
+def test_an_executor_too_old_to_apply_a_limit_refuses_the_run(released, connect):
+    with Sidecar(python=released) as sidecar:
+        client = connect(**sidecar.client_settings)
+        assert client.with_options(tenant="acme", limits=Limits(max_tool_calls=1)).execute("6 * 7") == "42"
+        for name in ("max_memory_bytes", "max_disk_bytes", "max_timeout", "max_concurrent_runs", "max_sessions"):
+            with pytest.raises(ConfigError, match="can't serve this client"):
+                client.with_options(limits=Limits(**{name: 64 << 20})).run("1")
+        with pytest.raises(ConfigError, match="can't serve this client"):
+            connect(**sidecar.client_settings, max_timeout=5).run("1")
 
 
 def test_a_continuation_that_the_release_wrote_resumes(released):

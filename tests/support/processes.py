@@ -9,6 +9,10 @@ def sidecar_pid(client):
     return client._connection._executor._process.pid
 
 
+def load_of(client):
+    return client._connection.describe().load
+
+
 def descendants(pid):
     children = []
     for listing in Path(f"/proc/{pid}/task").glob("*/children"):
