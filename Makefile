@@ -7,7 +7,7 @@ PROTOC := .venv-proto/bin/python -m grpc_tools.protoc -Iexecutor_sidecar/wire=pr
 # Trust the machine's certificate store, as pip does, so that private indexes work.
 export UV_SYSTEM_CERTS := 1
 
-.PHONY: demo test test-postgres lint proto e2e released conformance bench soak pins
+.PHONY: demo test test-postgres lint proto e2e released conformance bench load soak pins
 
 demo: .venv/.core
 	$(BIN)/python examples/demo.py
@@ -44,6 +44,9 @@ conformance: .venv/.dev
 
 bench: .venv-bench/.ready
 	PATH=$$PATH:$(CURDIR)/.venv-uv/bin .venv-bench/bin/python benchmarks/speed $(ONLY)
+
+load: .venv/.core
+	PATH=$$PATH:$(CURDIR)/.venv-uv/bin $(BIN)/python -m benchmarks.load $(ONLY)
 
 soak: .venv/.core
 	$(BIN)/python benchmarks/soak.py

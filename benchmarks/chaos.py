@@ -91,7 +91,7 @@ def free_port():
 
 
 @contextmanager
-def executors(daemon, directory, image, count):
+def executors(daemon, directory, image, count, **settings):
     """Yields the containers, and the settings of a client of them all."""
     subprocess.run([sys.executable, "-m", "codemode", "init"], cwd=directory, check=True, stdout=subprocess.DEVNULL)
     path = directory / "codemode.yaml"
@@ -99,7 +99,7 @@ def executors(daemon, directory, image, count):
 
     def start(port):
         docker = DockerSettings.from_file(path, image=image)
-        deployments[port].start(docker, ClientConfig.from_file(path, sidecar_port=port))
+        deployments[port].start(docker, ClientConfig.from_file(path, sidecar_port=port, **settings))
 
     with ExitStack() as cleanup:
         for deployment in deployments.values():
