@@ -37,6 +37,7 @@ class Database:
         self._ready = False
         self._pid = os.getpid()
         self._writing = threading.Lock()
+        self._writer: sa.Connection | None = None  # SQLite has one writer at a time, so one connection serves all.
         if self.is_sqlite:
             _sqlite_databases.add(self)
 
@@ -62,13 +63,18 @@ class Database:
         return StoreError(f"the store {self.name} {problem}")
 
     def close(self) -> None:
+        if self._pid == os.getpid() and self._writing.acquire(timeout=self._timeout):
+            writer, self._writer = self._writer, None
+            self._writing.release()
+            if writer:
+                writer.close()
         self._engine.dispose(close=self._pid == os.getpid())
 
     def _attempt(self, work: Callable[[sa.Connection], _T], *, writes: bool, durable: bool) -> _T:
         """A server that has answered before is given `timeout` to come back."""
         if self._pid != os.getpid():
             self._engine.dispose(close=False)
-            self._pid, self._writing = os.getpid(), threading.Lock()
+            self._pid, self._writing, self._writer = os.getpid(), threading.Lock(), None
         deadline = time.monotonic() + self._timeout
         while True:
             try:
@@ -91,7 +97,8 @@ class Database:
         if not self._writing.acquire(timeout=self._timeout):
             raise sqlite3.OperationalError("database is locked")
         try:
-            with self._engine.begin() as connection:
+            connection = self._writer = self._writer or self._engine.connect()
+            with connection.begin():
                 driver: Any = connection.connection.driver_connection
                 driver.execute("PRAGMA synchronous = FULL" if durable else "PRAGMA synchronous = NORMAL")
                 driver.execute("BEGIN IMMEDIATE")

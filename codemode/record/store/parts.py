@@ -4,7 +4,7 @@ A step that has ended is one `Whole`. One that is under way is a `Whole` and the
 """
 
 import hashlib
-from dataclasses import astuple, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from msgspec import Struct, structs
@@ -131,7 +131,7 @@ class Step:
 def ending_of(result: ExecutionResult, value: bytes | None) -> Ending:
     """`value` is the result's, as the script sent it."""
     details = {name: getattr(result, name) for name in _DETAILS}
-    details |= {"error": result.error and astuple(result.error), "usage": astuple(result.usage)}
+    details |= {"error": result.error and _values(result.error), "usage": _values(result.usage)}
     value = value if result.has_value else None
     digest = b"" if value is None else hashlib.sha256(value).digest()
     encoded = codec.encode(details, _UNLIMITED)
@@ -153,3 +153,7 @@ def without_replies(record: Record) -> Record:
 def without_data(record: Record) -> Record:
     """Like `without_replies`, for a step whose inputs and files won't be compared either."""
     return structs.replace(without_replies(record), inputs=b"", files={})
+
+
+def _values(data: ScriptError | Usage) -> list[Any]:
+    return [getattr(data, each.name) for each in fields(data)]

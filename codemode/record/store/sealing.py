@@ -60,6 +60,8 @@ def pack(tenant: str, part: object, large: dict[bytes, bytes]) -> bytes:
             return {name: slim(item) for name, item in node.items()}
         return [*map(slim, node)] if isinstance(node, list | tuple) else node
 
+    if len(payload := msgpack.encode(part)) < LARGE:
+        return payload
     return msgpack.encode(slim(msgspec.to_builtins(part, builtin_types=[bytes])))
 
 
