@@ -100,10 +100,7 @@ class Codemode:
         on_run: OnRun | None = None,
     ) -> Self:
         """Like `from_env`, with this file and the .env beside it. An MCP client's JSON file gives only servers."""
-        from codemode.sources.blocks import is_client_file
-
-        foreign = is_client_file(Path(path), ClientConfig.sections())
-        config = ClientConfig() if foreign else ClientConfig.from_file(path)
+        config = settings_in(Path(path))
         client = cls(registry, approver=approver, middleware=middleware, on_run=on_run, _config=config)
         return client._with_servers(Path(path))
 
@@ -347,6 +344,13 @@ def _running(
     from codemode.runs.stored.runs import run_by_id
 
     return run_by_id(host, id, code, on_output, options)
+
+
+def settings_in(path: Path) -> ClientConfig:
+    """What `Codemode.from_config` is configured by."""
+    from codemode.sources.blocks import is_client_file
+
+    return ClientConfig() if is_client_file(path, ClientConfig.sections()) else ClientConfig.from_file(path)
 
 
 def host_of(client: Codemode, tool_filter: ToolFilter = None, context: Any = None) -> Host:

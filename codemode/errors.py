@@ -49,6 +49,10 @@ class ContinuationError(CodemodeError):
     """A continuation is damaged, already resumed or doesn't fit the request. Nothing ran."""
 
 
+class PauseWithdrawnError(ContinuationError):
+    """A later step of the stored session has withdrawn the pause. Send the paused step's script again."""
+
+
 class OutcomeUnknownError(CodemodeError):
     """A tool raises this if it can't tell whether its work was done. The call is then recorded as `unknown`."""
 

@@ -21,7 +21,7 @@ from codemode.cli.options import config_option, load_tools, tools_option
 @click.option("--host", help="With --http. Anything but loopback needs a token.  [default: 127.0.0.1]")
 @click.option("--port", type=click.IntRange(0, 65535), help="With --http; 0 picks a free one.  [default: 8765]")
 @click.option("--token", help="The bearer token that HTTP clients send.  [default: CODEMODE_MCP_TOKEN]")
-@click.option("--session", is_flag=True, help="Over stdio, keep variables and files from one script to the next.")
+@click.option("--session", is_flag=True, help="Keep variables and files from script to script. HTTP needs a store.")
 def command(
     config: Path | None,
     tool_modules: tuple[str, ...],
@@ -39,24 +39,30 @@ def command(
     import asyncio
 
     from codemode._util.extras import require
-    from codemode.client import Codemode
+    from codemode.client import Codemode, settings_in
+    from codemode.config import ClientConfig
     from codemode.integrations.runner import Runner
     from codemode.sources.blocks import variables_beside
     from executor_sidecar.settings.loading import DEFAULT_FILE
 
     if not http and (host or token or port is not None):
         raise click.UsageError("--host, --port and --token go with --http")
-    if http and session:
-        raise click.UsageError("--session is for stdio, which has one client; HTTP clients would share their variables")
+    is_stored = session and (settings_in(config) if config else ClientConfig()).store_url is not None
+    if http and session and not is_stored:
+        raise click.UsageError(
+            "with --http, --session needs store_url; without it, clients would share their variables"
+        )
     token = token or variables_beside(config or Path(DEFAULT_FILE)).get("CODEMODE_MCP_TOKEN")
     listener = _listen(host or "127.0.0.1", 8765 if port is None else port, token) if http else None
     stdio = None if http else _take_stdio()
     require("mcp", "codemode.integrations.mcp.serving")
     from codemode.integrations.mcp import serving, transports
+    from codemode.integrations.mcp.conversations import Conversations
 
     registry = load_tools(tool_modules)
     with Codemode.from_config(config, registry) if config else Codemode.from_env(registry) as client:
-        server = serving.build_server(Runner(client, None, name="execute", session=session))
+        conversations = Conversations(one_client=not http) if is_stored else None
+        server = serving.build_server(Runner(client, None, name="execute", session=session), conversations)
         if stdio:
             # The SDK's read of stdin can't be cancelled. The executor and the servers end when this process does.
             signal.signal(signal.SIGINT, signal.SIG_DFL)

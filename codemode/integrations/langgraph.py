@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary
 
 from codemode._util.steps import Steps, Wait, either, off_loop
 from codemode._util.text import jsonable
-from codemode.errors import CodemodeError
+from codemode.errors import CodemodeError, StoreError
 from codemode.integrations.runner import Answer, Runner
 from codemode.result import ToolCall
 from codemode.runs.resuming import Claim
@@ -131,7 +131,9 @@ class _Record:
         yield self._save(True, stage, attempt, "began")
         try:
             outcome = _outcome((yield from work))
-        except CodemodeError:  # These are raised only when no tool was called.
+        except StoreError:  # Calls may have been made, so the script stays begun.
+            raise
+        except CodemodeError:  # The others are raised only when no tool was called.
             yield self._save(True, stage, attempt, "failed")
             raise
         yield self._save(outcome, stage)

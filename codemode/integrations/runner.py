@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import inspect
 import re
 import threading
@@ -19,13 +20,22 @@ from codemode._util.steps import Steps, either
 from codemode.catalogue.advice import advice
 from codemode.catalogue.prompt import CODE_DESCRIPTION
 from codemode.client import Codemode, describe, host_of
-from codemode.errors import ExecutorOverloadedError, InputError
-from codemode.result import ExecutionResult
+from codemode.errors import ExecutorOverloadedError, InputError, PauseWithdrawnError
+from codemode.record.contexts import described
+from codemode.result import ExecutionResult, ScriptError, Status
 from codemode.session import Session
 
 _RESTARTED = "Note: the session had been idle and was started anew, so earlier variables and files are gone."
 _WILL_RESTART = "The next script does that by itself."
 _PAUSED = "Those calls have not run. Don't send the script again; tell the user what waits for approval."
+_WITHDRAWN = (
+    "another script ran in this session while this one waited for approval, so this one is undone and its pending "
+    "calls weren't made. Send what remains of it again, by itself"
+)
+_NOT_STORED = (
+    "this tool's sessions aren't stored, as their context isn't plain data, which another process could compare. "
+    "In a dataclass, mark the other fields with field(compare=False)"
+)
 _CONVERSATIONS_REMEMBERED = 1000
 
 
@@ -38,6 +48,7 @@ class Answer:
     result: ExecutionResult
     restarted: bool = False
     advice: str = ""
+    footer: str = ""
 
     @property
     def failed(self) -> bool:
@@ -51,6 +62,7 @@ class Answer:
             _RESTARTED if self.restarted else "",
             _WILL_RESTART if self.result.session_lost else "",
             _PAUSED if self.result.continuation else "",
+            self.footer,
         ]
         return "\n\n".join(filter(None, parts)).encode(errors="backslashreplace").decode()  # No lone surrogate.
 
@@ -115,6 +127,9 @@ class Runner:
         client, options = self.client, {"timeout": self._timeout, "context": context}
         if not self._keeps_sessions:
             return self._answer((yield either(client.run, client.run_async, code, tool_filter=self._filter, **options)))
+        if id := self._stored_id(context, thread):
+            session = client.session(id=id, tool_filter=self._filter)
+            return self._answer((yield either(session.run, session.run_async, code, **options)))
         with self._session(context, thread) as (session, restarted):
             while True:
                 try:
@@ -124,7 +139,10 @@ class Runner:
 
     def resume(self, continuation: bytes, stdout: str, stderr: str, /, **options: Any) -> Steps[Answer]:
         """A resumed run leaves out what it printed before the pause, which the model hasn't seen yet."""
-        result = yield either(self.client.resume, self.client.resume_async, continuation, **options)
+        try:
+            result = yield either(self.client.resume, self.client.resume_async, continuation, **options)
+        except PauseWithdrawnError:  # A model may send two scripts at once, and must hear what became of each.
+            result = ExecutionResult(Status.ERROR, exit_code=1, error=ScriptError("PauseWithdrawn", _WITHDRAWN))
         result.stdout, result.stderr = stdout + result.stdout, stderr + result.stderr
         return self._answer(result)
 
@@ -139,6 +157,18 @@ class Runner:
         registry = self.client.registry
         view = registry if self._filter is None else registry.scoped(self._filter)
         return Answer(result, restarted, advice(result.error, view.view))
+
+    def _stored_id(self, context: Any, thread: object) -> str | None:
+        """A thread's name may come from a browser. So the id covers the context, and a guess finds nothing."""
+        if thread is None or not self.client.config.store_url:
+            return None
+        try:
+            whose = described(host_of(self.client, None, context).context)
+        except Exception:  # Whatever the application's object does when it is read.
+            warnings.warn(_NOT_STORED, stacklevel=1)
+            return None
+        digest = hashlib.sha256(ascii((self.name, str(thread), whose)).encode()).hexdigest()
+        return f"{self.name}/{str(thread)[:100]}/{digest[:32]}"
 
     @contextmanager
     def _session(self, context: Any, thread: object) -> Iterator[tuple[Session, bool]]:

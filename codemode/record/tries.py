@@ -1,22 +1,15 @@
 """The records of failed runs, each under the token that a corrected script presents."""
 
-import dataclasses
-import enum
 import hashlib
 import secrets
 import time
 from collections import Counter, OrderedDict
-from datetime import date, timedelta
-from decimal import Decimal
-from pathlib import PurePath
-from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple, Protocol
-from uuid import UUID
 
 from msgspec import Struct, msgpack
 
 from codemode._util.locks import fork_safe_lock
-from codemode.registry.lazy import is_model
+from codemode.record.contexts import described
 
 LIFETIME_SECONDS = 3600
 MAX_BYTES = 32 << 20  # Of all the records in memory.
@@ -24,7 +17,6 @@ MAX_RECORD_BYTES = 8 << 20
 _OVERHEAD = 4096  # Counted for each record, which also bounds their number.
 _ALPHABET = "abcdefghjkmnpqrstuvwxyz23456789"  # Without the characters that look alike.
 _TOKEN_LENGTH = 12
-_SCALARS = (type(None), int, float, str, bytes, Decimal, UUID, date, timedelta, PurePath, enum.Enum)
 
 _lock = fork_safe_lock()
 
@@ -159,28 +151,6 @@ def _are_equal(ours: Any, theirs: Any) -> bool:
 def _key(token: str, context: Any) -> tuple[str, bool]:
     """Where a record is kept, and whether that place stands for the context."""
     try:
-        return hashlib.sha256(ascii((token, _described(context))).encode()).hexdigest(), True
+        return hashlib.sha256(ascii((token, described(context))).encode()).hexdigest(), True
     except Exception:  # Whatever the application's object does when it is read.
         return token, False
-
-
-def _described(value: Any) -> Any:
-    """The same for equal plain data in any process. Raises TypeError for anything else."""
-    kind = type(value)
-    if isinstance(value, _SCALARS):
-        return kind.__qualname__, str.__str__(value) if isinstance(value, str) else repr(value)
-    if hasattr(value, "get_secret_value"):
-        return _described(value.get_secret_value())
-    if isinstance(value, list | tuple):
-        return [*map(_described, value)]
-    if isinstance(value, set | frozenset | dict):
-        items = value.items() if isinstance(value, dict) else value
-        return isinstance(value, dict), sorted(map(_described, items), key=repr)
-    if dataclasses.is_dataclass(kind) and kind.__eq__ is not object.__eq__:
-        fields = [field.name for field in dataclasses.fields(kind) if field.compare]
-        return kind.__qualname__, [_described(getattr(value, name)) for name in fields]
-    if is_model(value):
-        return kind.__qualname__, _described([dict(value), value.__pydantic_private__])
-    if kind is SimpleNamespace:
-        return kind.__qualname__, _described(vars(value))
-    raise TypeError(kind)

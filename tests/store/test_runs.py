@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from support.waiting import wait_until
 
 from codemode import ContinuationError, InputError, StoreError
 
@@ -157,3 +158,68 @@ def test_a_resume_whose_process_died_goes_on(here, there, id, ledger, gate, regi
             there.resume(paused.continuation, deny=[call])
         assert there.resume(paused.continuation, approve=[call]).value == 2
     assert ledger == [1, 2]
+
+
+def test_all_that_the_script_was_told_without_a_tool_is_kept_too(here, there, id, ledger, gate, registry):
+    async def slow():
+        await asyncio.Event().wait()
+
+    registry.register_tool("safe", gate.hang, idempotent=True)
+    registry.register(slow, read_only=True)
+    code = """
+import asyncio
+told = [len(tools['__list__']()) > 0]
+try: tools.write(None or 'no number')
+except ToolError: told.append('invalid')
+try: await asyncio.wait_for(tools.slow(), 0.05)
+except TimeoutError: told.append('late')
+tools.write(len(told)); tools.safe(); told
+"""
+    with frozen(gate, lambda: here.run(code, id=id)):
+        result = there.run(code, id=id)
+    assert (result.value, ledger) == ([True, "invalid", "late"], [3])
+
+
+def test_a_run_that_was_cancelled_goes_on_and_one_that_waited_for_it_holds_nothing(
+    here, there, id, ledger, gate, registry
+):
+    registry.register_tool("safe", gate.hang, idempotent=True)
+    code = "tools.write(1); tools.safe(); tools.write(2)"
+
+    async def cancel_both():
+        running = asyncio.create_task(here.run_async(code, id=id))
+        await asyncio.to_thread(wait_until, lambda: gate.calls)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(there.run_async(code, id=id), 0.05)
+        running.cancel()
+        await asyncio.wait([running])
+
+    asyncio.run(cancel_both())
+    assert (there.run(code, id=id).value, ledger) == (2, [1, 2])
+
+
+def test_a_run_whose_client_was_closed_goes_on(connect_to_store, there, id, ledger, gate, registry):
+    registry.register_tool("safe", gate.hang, idempotent=True)
+    code, leaving = "tools.write(1); tools.safe(); tools.write(2)", connect_to_store()
+    with ThreadPoolExecutor(1) as pool:
+        run = pool.submit(leaving.run, code, id=id)
+        wait_until(lambda: gate.calls)
+        leaving.close()
+        assert (run.result().error.type, run.result().continue_token) == ("ExecutorLost", None)
+    assert (there.run(code, id=id).value, ledger) == (2, [1, 2])
+
+
+def test_a_run_past_its_bound_ends_where_it_was_cut_off(connect_to_store, id, ledger, gate, registry):
+    registry.register_tool("large", lambda: "x" * 20_000)
+    registry.register_tool("safe", gate.hang, idempotent=True)
+    code = "tools.write(1); tools.large(); tools.safe(); tools.write(2)"
+    small, other = (connect_to_store(max_journal_bytes=10_000) for _ in range(2))
+    with frozen(gate, lambda: small.run(code, id=id)):
+        result = other.run(code, id=id)
+    assert (result.status, [call.status for call in result.tool_calls]) == ("crashed", ["ok", "ok", "unknown"])
+    assert ledger == [1]
+
+
+def test_code_that_is_no_text_is_rejected_each_time(here, id):
+    assert [here.run("'\ud800'", id=id).status, here.run("'\ud800'", id=id).status] == ["rejected"] * 2
+    assert here.session(id=id).run("'\ud800'").status == "rejected"

@@ -1,12 +1,17 @@
 """Sessions with an id. Each client stands for one process."""
 
 import asyncio
+import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import pandas as pd
 import pytest
+import sqlalchemy as sa
+from support.processes import is_alive
 from support.waiting import wait_until
 
-from codemode import ConfigError, ContinuationError, InputError, SessionClosedError, StoreError
+from codemode import ConfigError, ContinuationError, InputError, Limits, SessionClosedError, StoreError
 
 
 def rebuilt(client, id):
@@ -250,3 +255,99 @@ def test_there_may_be_more_sessions_than_workers(connect_to_store, id):
 def test_a_tool_cannot_wait_for_the_session_that_waits_for_it(here, id, registry):
     registry.register_tool("nested", lambda: here.session(id=id).run("1").value)
     assert "waiting for it" in here.session(id=id).run("tools.nested()").text
+
+
+def test_catching_up_asks_and_tells_nobody_and_needs_no_tool(connect_to_store, here, id, ledger, registry):
+    seen = []
+
+    def middleware(call, proceed):
+        seen.append(call.name)
+        return proceed()
+
+    client = connect_to_store(approver=lambda call: not seen.append("asked"), middleware=[middleware])
+    client.session(id=id).run("x = tools.pay(1) + tools.write(2)")
+    client.session(id=id).close()
+    strict = client.with_options(limits=Limits(max_tool_calls=1))
+    assert (strict.session(id=id, tool_filter=[]).run("x").text, seen) == ("3", ["asked", "pay", "write"])
+
+
+def test_a_views_files_are_given_once(here, id):
+    view = here.with_options(files={"notes": "given"})
+    view.session(id=id).run("print(' and changed', end='', file=open('notes', 'a'))")
+    assert rebuilt(view, id).run("open('notes').read()").value == "given and changed"
+
+
+def test_frames_survive(connect_to_store, id, registry):
+    frame = pd.DataFrame({"at": pd.to_datetime(["2020-01-01"], utc=True), "kind": pd.Categorical(["a"])}, index=[7])
+    registry.register_tool("load", lambda: frame)
+    client = connect_to_store(keep_frames=True)
+    client.session(id=id).run("loaded = tools.load(); loaded", inputs={"given": frame})
+    runs = [client.run("given", inputs={"given": frame}, id=id).value for _ in range(2)]
+    for value in (*rebuilt(client, id).run("given, loaded").value, *runs):
+        pd.testing.assert_frame_equal(value, frame)
+    with pytest.raises(InputError, match="other inputs"):
+        client.run("given", inputs={"given": frame.set_axis([8])}, id=id)
+
+
+def test_what_differs_without_meaning_loses_no_step(here, id):
+    steps = [
+        "import os, threading, time; print(f'took {time.process_time():.6f}s'); object(), os.getcwd()",
+        "order = sorted(range(50), key=lambda n: hash((n, os.getpid())))\n"
+        "threads = [threading.Thread(target=print, args=[n]) for n in order]\n"
+        "for thread in threads: thread.start()\n"
+        "for thread in threads: thread.join()",
+    ]
+    assert all(here.session(id=id).run(code).success for code in steps)
+    assert rebuilt(here, id).run("len(threads)").text == "50"
+
+
+def test_a_pause_is_gone_with_a_step_before_it(here, id, ledger):
+    session = here.session(id=id)
+    session.run("x = 1")
+    session.run("import os; os.getpid()")
+    paused = session.run("tools.write(1); tools.pay(2)")
+    result = here.resume(paused.continuation, approve=[paused.pending[0].id])
+    assert "Steps 2 to 3" in result.text and "write(n=1): ok" in result.text
+    assert (result.status, session.paused(), session.run("x").text, ledger) == ("error", None, "1", [1])
+
+
+def test_what_a_paused_step_prints_while_it_is_ended_is_not_shown(here, id):
+    paused = here.session(id=id).run("try: tools.pay(1)\nfinally: print('done')")
+    resumed = here.resume(paused.continuation, approve=[paused.pending[0].id])
+    assert (paused.stdout, resumed.stdout, rebuilt(here, id).run("1").text) == ("", "done\n", "1")
+
+
+def test_closing_a_session_undoes_its_step(here, id, gate):
+    session = here.session(id=id)
+    session.run("x = 1")
+    with ThreadPoolExecutor(1) as pool:
+        step = pool.submit(session.run, "x = 2; tools.hang()")
+        wait_until(lambda: gate.calls)
+        assert [step.status for step in session.history()] == ["ok", None]
+        session.close()
+        assert "hang(): unknown" in step.result().text
+    assert here.session(id=id).run("x").text == "1"
+
+
+def test_a_worker_that_was_killed_while_idle_is_replaced(here, id, request):
+    if request.config.getoption("--executor-config"):
+        pytest.skip("its workers are in another namespace")
+    session = here.session(id=id)
+    pid = int(session.run("import os; x = 1; print(os.getpid(), file=open('pid', 'w'))").files["pid"])
+    os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: not is_alive(pid))
+    assert session.run("x").text == "1"
+
+
+def test_a_damaged_record_harms_only_its_own_session(here, id, shared_database):
+    here.session(id=f"{id}-sound").run("x = 1")
+    here.session(id=id).run("x = 2")
+    of_its_line = "line = (SELECT token FROM codemode_lines WHERE id = :id)"
+    damage = sa.text(f"UPDATE codemode_parts SET body = :body WHERE {of_its_line}")
+    shared_database.execute(damage, {"id": id.encode(), "body": bytes(100)})
+    for use in (lambda session: session.run("x"), lambda session: session.history()):
+        with pytest.raises(StoreError, match="damaged"):
+            use(rebuilt(here, id))
+    assert rebuilt(here, f"{id}-sound").run("x").text == "1"
+    here.session(id=id).delete()
+    assert here.session(id=id).run("'x' in dir()").text == "false"

@@ -1,5 +1,6 @@
 """Codemode as an MCP server: `execute` and `search_tools`, in front of every tool of a client."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,10 +9,12 @@ from mcp.server.lowlevel import Server
 from pydantic import BaseModel, Field, ValidationError
 
 from codemode._util import steps, threads
+from codemode._util.steps import Steps
 from codemode._util.version import VERSION
 from codemode.catalogue.search import search_text
 from codemode.errors import CodemodeError
 from codemode.integrations.mcp import asking, content
+from codemode.integrations.mcp.conversations import Conversations, ScriptInConversation
 from codemode.integrations.runner import Answer, Runner, Script
 
 _SEARCH = "Find the tools that scripts can call, by what they do. Returns their Python signatures, best first."
@@ -26,14 +29,15 @@ class _Search(BaseModel):
     limit: int = Field(10, ge=1, le=100)
 
 
-def build_server(runner: Runner) -> Any:
-    """The SDK's server, of either release."""
+def build_server(runner: Runner, conversations: Conversations | None = None) -> Any:
+    """The SDK's server, of either release. With `conversations`, each has a stored session."""
+    script = ScriptInConversation if conversations else Script
     questions = asking.OpenQuestions()
 
     async def list_tools() -> types.ListToolsResult:
         description = await threads.in_thread(lambda: runner.description)
         tools = [
-            {"name": "execute", "description": description, "inputSchema": Script.model_json_schema()},
+            {"name": "execute", "description": description, "inputSchema": script.model_json_schema()},
             {
                 "name": "search_tools",
                 "description": _SEARCH,
@@ -46,7 +50,9 @@ def build_server(runner: Runner) -> Any:
     async def call_tool(request: Any, name: str, arguments: dict[str, Any] | None, params: Any = None) -> Any:
         try:
             if name == "execute":
-                return await _execute(runner, questions, request, Script.model_validate(arguments or {}).code, params)
+                asked = script.model_validate(arguments or {})
+                start = conversations.run(runner, asked) if conversations else runner.run(asked.code, None)
+                return await _execute(runner, questions, request, asked.code, start, params)
             if name == "search_tools":
                 search = _Search.model_validate(arguments or {})
                 searching = partial(search_text, runner.client.registry.view, runner.client.config)
@@ -70,12 +76,14 @@ def build_server(runner: Runner) -> Any:
     return server
 
 
-async def _execute(runner: Runner, questions: asking.OpenQuestions, request: Any, code: str, params: Any) -> Any:
+async def _execute(
+    runner: Runner, questions: asking.OpenQuestions, request: Any, code: str, start: Steps[Answer], params: Any
+) -> Any:
     """Run a script. One that was paused for a question goes on when its request comes again with the answer."""
     if (state := getattr(params, "request_state", None)) is not None:
         answer = await questions.answered(state, code, params.input_responses, partial(_go_on, runner))
     else:
-        answer = await steps.run_async(runner.run(code, None))
+        answer = await steps.run_async(start)
     while answer.result.continuation:
         if asking.can_ask(request) and asking.asks_through_results(request):
             return questions.ask(code, answer)
@@ -92,7 +100,7 @@ async def _go_on(runner: Runner, paused: Answer, approved: bool) -> Answer:
     ids = [call.id for call in result.pending + result.upcoming]
     approve, deny = (ids, []) if approved else ([], ids)
     resuming = runner.resume(result.continuation, result.stdout, result.stderr, approve=approve, deny=deny)
-    return await steps.run_async(resuming)
+    return replace(await steps.run_async(resuming), footer=paused.footer)
 
 
 def _result(text: str, more: list[dict[str, Any]] | None = None, *, failed: bool = False) -> types.CallToolResult:

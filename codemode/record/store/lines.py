@@ -38,6 +38,7 @@ class Head(Struct, frozen=True, forbid_unknown_fields=True):
     libraries: tuple[str, ...] = ()
     untold: tuple[str, ...] = ()  # Notes for the next text that the model reads.
     pause: bytes = b""  # While the last step waits for approval, the digest of its continuation.
+    withdrawn: tuple[bytes, ...] = ()  # Those of the latest pauses that a new step has withdrawn.
 
     @property
     def settled(self) -> int:

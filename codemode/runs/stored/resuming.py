@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from codemode._util.steps import Steps, off_loop
-from codemode.errors import ContinuationError
+from codemode.errors import ContinuationError, PauseWithdrawnError
 from codemode.record.continuation import Paused
 from codemode.record.store.lines import text_of
 from codemode.result import ExecutionResult, RunEvent
@@ -52,10 +52,12 @@ class Resumption:
         head, paused = turn.line.head, self.paused
         if turn.key.kind == "resume" and head.length:
             raise ContinuationError("this continuation has already been resumed")
-        if turn.key.kind != "resume" and head.pause != pause_digest(self.continuation):
-            raise ContinuationError(
-                f"this continuation has already been resumed, or was withdrawn: {turn.key} no longer waits for it"
+        if (digest := pause_digest(self.continuation)) in head.withdrawn:
+            raise PauseWithdrawnError(
+                f"a later step of {turn.key} has withdrawn this pause; its pending calls weren't made"
             )
+        if turn.key.kind != "resume" and head.pause != digest:
+            raise ContinuationError(f"this continuation has already been resumed, or {turn.key} no longer waits for it")
         number = head.length or 1
         if (step := read_step(turn, number)) is None:
             return StepKeeper(self.host, turn, number, paused.request, paused.journal, None, self.decisions)

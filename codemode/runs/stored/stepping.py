@@ -183,6 +183,8 @@ def settle(host: Host, turn: "Turn") -> None:
     stdout = parts.details_of(step.ending)["stdout"] if step.ending else ""
     result = ExecutionResult(Status.CRASHED, stdout=stdout, exit_code=1, error=ScriptError("CutOff", f"the step {how}"))
     untold = (*head.untold, notes.cut_off(number, how, step.calls))[-_MOST_NOTES:]
+    if head.pause and not step.interrupted:
+        head = structs.replace(head, withdrawn=(*head.withdrawn, head.pause)[-_MOST_NOTES:])
     head = structs.replace(head, length=number, status=Status.CRASHED.value, pause=b"", untold=untold)
     turn.save(head, number, Whole(parts.without_data(step.record), parts.ending_of(result, None)))
 
