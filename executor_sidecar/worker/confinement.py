@@ -19,6 +19,8 @@ _SYSTEM_DATA = """
     /etc/os-release /etc/timezone /proc/cpuinfo /proc/meminfo /sys/devices/system/cpu /sys/fs/cgroup
     /usr/lib/locale /usr/local/share/fonts /usr/share/fonts /usr/share/zoneinfo
 """
+# A subinterpreter reads the first as it starts. Libraries for maps read the second, which pip put there, on import.
+_ENVIRONMENT_DATA = ("pyvenv.cfg", "share/xyzservices")
 _PACKAGE_DIRECTORIES = ("lib-dynload", "site-packages", "dist-packages")
 _OWN_PROC_FILES = [f"/proc/self/{name}" for name in ("cgroup", "maps", "stat", "statm", "status")]
 
@@ -42,8 +44,10 @@ class Confinement:
             libraries.add(os.path.join(sys.base_prefix, "lib"))
         # conda keeps its time zones inside its prefix.
         time_zones = filter(None, (sysconfig.get_config_var("TZPATH") or "").split(os.pathsep))
+        environment = [os.path.join(sys.prefix, name) for name in _ENVIRONMENT_DATA]
+        data = [*time_zones, *environment, *_SYSTEM_DATA.split()]
         self._rules = [
-            *landlock.rules([*import_paths(), *libraries, *time_zones, *_SYSTEM_DATA.split()], landlock.READ),
+            *landlock.rules([*import_paths(), *libraries, *data], landlock.READ),
             *landlock.rules(["/dev/null"], landlock.WRITE),
         ]
         # What the zygote has loaded doesn't count against a run.

@@ -62,7 +62,7 @@ def draw(item: Any) -> str:
         return "an image"
     packages = (kind.__module__.partition(".")[0] for kind in type(item).__mro__)
     own_way = next((way for package in packages if (way := _BY_PACKAGE.get(package))), None)
-    if place := (own_way and own_way(item)) or _draw_bundle(_bundle_of(item)):
+    if place := (own_way and own_way(item)) or _draw_bundle(_offer_of(item)):
         _last[:] = [item, place]
     return place
 
@@ -84,6 +84,14 @@ def capture_plotly(renderers: Any) -> None:
         draw(sys.modules["plotly"].graph_objects.Figure(fig) if isinstance(fig, dict) else fig)
 
     renderers.show = show_figure
+
+
+def capture_plotly_offline(offline: Any) -> None:
+    """Patches plotly.offline.offline, the older way to draw in a notebook."""
+    offline.init_notebook_mode = lambda connected=False: None
+    offline.iplot = lambda figure_or_data, *args, **kwargs: draw(
+        sys.modules["plotly"].graph_objects.Figure(figure_or_data)
+    )
 
 
 def capture_altair(altair: Any) -> None:
@@ -137,6 +145,13 @@ _BY_PACKAGE: dict[str, Callable[[Any], str]] = {
     "bokeh": _draw_bokeh,
     "plotly": _draw_plotly,
 }
+
+
+def _offer_of(item: Any) -> dict[str, Any]:
+    try:
+        return _bundle_of(item)
+    except Exception:  # Graphviz, for one, draws by starting a program. A notebook falls back on text too.
+        return {}
 
 
 def _bundle_of(item: Any) -> dict[str, Any]:

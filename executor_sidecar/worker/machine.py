@@ -93,6 +93,11 @@ def fit_psutil(psutil: Any) -> None:
     psutil.cpu_count = lambda logical=True: _cores
 
 
+def fit_mimetypes(mimetypes: Any) -> None:
+    """It would open a web server's table wherever one exists, and fail, as a script may read only the system's."""
+    mimetypes.knownfiles[:] = ["/etc/mime.types"]
+
+
 def _free_bytes() -> int:
     with open("/proc/self/statm") as statm:
         used = int(statm.read().split()[5]) * resource.getpagesize() - _inherited_bytes

@@ -8,26 +8,30 @@ from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
 from executor_sidecar.worker import drawing, figures, machine
-from executor_sidecar.worker.processes import executor, pool, sharing, threads
+from executor_sidecar.worker.processes import executor, managers, pool, sharing, threads
 
 Patches = dict[str, Callable[[Any], None]]
 
-_FOR_DRAWING: Patches = {
+_ALWAYS: Patches = {
     "IPython.core.display_functions": drawing.capture_ipython,
     "PIL.Image": drawing.capture_pillow,
     "altair": drawing.capture_altair,
     "bokeh.io.showing": drawing.capture_bokeh,
+    "concurrent.futures.interpreter": executor.patch_interpreters,
     "matplotlib._text_helpers": figures.report_glyphs_once,
     "matplotlib.figure": figures.capture_shown_alone,
     "matplotlib.font_manager": figures.report_fonts_once,
     "matplotlib.pyplot": figures.capture_shown,
     "plotly.io._renderers": drawing.capture_plotly,
+    "plotly.offline.offline": drawing.capture_plotly_offline,
 }
 _FOR_CONFINEMENT: Patches = {
     "concurrent.futures.process": executor.patch_futures,
     "duckdb": machine.fit_duckdb,
+    "mimetypes": machine.fit_mimetypes,
     "multiprocessing.context": sharing.patch_context,
     "multiprocessing.heap": sharing.patch_heap,
+    "multiprocessing.managers": managers.patch_managers,
     "multiprocessing.pool": pool.patch_pool,
     "multiprocessing.process": threads.patch_process,
     "multiprocessing.shared_memory": sharing.patch_shared_memory,
@@ -37,7 +41,7 @@ _FOR_CONFINEMENT: Patches = {
 
 def install(*, confined: bool) -> None:
     """For the zygote, before it loads any library."""
-    sys.meta_path.insert(0, _PatchOnImport(_FOR_DRAWING | (_FOR_CONFINEMENT if confined else {})))
+    sys.meta_path.insert(0, _PatchOnImport(_ALWAYS | (_FOR_CONFINEMENT if confined else {})))
 
 
 class _PatchOnImport:

@@ -190,7 +190,8 @@ def _patch_datetime(wall: _Clock) -> None:
         return cls.fromtimestamp(wall.read() / 1e9, tz)
 
     def utcnow(cls: type[datetime.datetime]) -> datetime.datetime:
-        return cls.fromtimestamp(wall.read() / 1e9, datetime.UTC).replace(tzinfo=None)
+        moment = datetime.datetime.fromtimestamp(wall.read() / 1e9, datetime.UTC)
+        return cls(*moment.timetuple()[:6], moment.microsecond)  # `replace` would skip a subclass's constructor.
 
     # The type is immutable, and a subclass would fail the exact type checks of pandas and of the codec.
     gc.get_referents(datetime.datetime.__dict__)[0].update(now=classmethod(now), utcnow=classmethod(utcnow))
@@ -245,10 +246,12 @@ def _branch_at_concurrency() -> None:
         return submit(self, in_new_strand(function), *args, **kwargs)
 
     def start_task(self: asyncio.BaseEventLoop, coro: Any, *, context: Context | None = None, **options: Any) -> Any:
-        if context is None:
-            context = copy_context()
-            context.run(_strand.set, current_strand().branch())
-        return create_task(self, coro, context=context, **options)
+        if context is not None:
+            return create_task(self, coro, context=context, **options)
+        # The task copies the context that it is made in. A task factory may not take one as an argument.
+        context = copy_context()
+        context.run(_strand.set, current_strand().branch())
+        return context.run(lambda: create_task(self, coro, **options))
 
     threading.Thread.start = start_thread  # type: ignore[method-assign]
     ThreadPoolExecutor.submit = submit_job  # type: ignore[method-assign,assignment]

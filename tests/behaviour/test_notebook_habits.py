@@ -2,6 +2,8 @@
 
 import pytest
 
+from codemode import Limits
+
 PNG = b"\x89PNG"
 
 
@@ -86,11 +88,19 @@ def test_an_object_is_drawn_by_the_format_that_it_offers(client):
     assert client.run(code, files={"figure-1.svg": "theirs"}).files == {"figure-2.svg": b"<svg/>"}
 
 
+def test_an_object_that_fails_to_draw_itself_is_shown_as_text(client):
+    code = "class Graph:\n    def _repr_svg_(self): raise OSError\n    def __repr__(self): return 'a -> b'\n"
+    result = client.run(code + "display(Graph()); Graph()")
+    assert (result.stdout, result.value) == ("a -> b\n", "a -> b")
+
+
 def test_a_plotly_figure_becomes_a_page(client):
     needing(client, "plotly")
     with client.session() as session:
         shown = session.run("import plotly.graph_objects as go\nfigure = go.Figure(go.Bar(y=[1234])); figure.show()")
         as_value = session.run("figure")
+        older = session.run("from plotly.offline import *; init_notebook_mode(); iplot([go.Bar(y=[1])]); pass")
+    assert list(older.files) == ["figure-3.html"], older.text
     assert (list(shown.files), shown.stdout) == (["figure-1.html"], ""), shown.text
     assert as_value.value == "<Figure, returned as figure-2.html>"
     assert b"1234" in as_value.files["figure-2.html"]
@@ -114,3 +124,8 @@ os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), psutil.virtual_memory(
 """
     result = client.run(code)
     assert (result.stdout, result.value) == ("True\n100.0 MiB\n", (1 << 30, 1 << 30)), result.text
+
+
+def test_libraries_see_a_views_lower_limit(client):
+    code = "import os; os.sysconf('SC_PHYS_PAGES') * os.sysconf('SC_PAGE_SIZE')"
+    assert client.with_options(limits=Limits(max_memory_bytes=200 << 20)).run(code).value == 200 << 20

@@ -8,6 +8,7 @@ from support.plain import assert_runs_as_plain_python
 PRELUDE = """
 import asyncio, multiprocessing as mp, random, sqlite3, sys, time
 from concurrent.futures import ProcessPoolExecutor, as_completed
+from multiprocessing.managers import BaseManager, SharedMemoryManager, SyncManager
 def square(n): return n * n
 def fail(n): raise KeyError(n)
 def grow(items): items.append(0); return items
@@ -34,6 +35,12 @@ def fill(name):
     block = SharedMemory(name); block.buf[0] = 7; block.close()
 class Worker(mp.Process):
     def run(self): print(mp.current_process().name, mp.parent_process().name); sys.exit(3)
+class Tally:
+    total = 0
+    def add(self, n): self.total += n; return self.total
+class OwnManager(BaseManager): pass
+OwnManager.register("Tally", Tally)
+def add_to(tally, n): tally.add(n)
 def run(*processes):
     [process.start() for process in processes], [process.join() for process in processes]
     return [process.exitcode for process in processes]
@@ -85,6 +92,19 @@ endless.join(0.01)
 print(endless.is_alive(), endless.terminate(), endless.join(), endless.is_alive(), endless.exitcode, flush=True)
 mp.Process(target=time.sleep, args=(60,), daemon=True).start()
 mp.Process(target=print, args=("never joined",)).start()
+""",
+    "subclasses and managers": """
+from multiprocessing.pool import Pool, ThreadPool
+class OwnPool(Pool): pass
+with OwnManager() as manager, OwnPool(1) as pool, ThreadPool(2) as threads:
+    pool.starmap(add_to, [(tally := manager.Tally(), 1), (tally, 2)])
+    print(tally.add(0), isinstance(mp.Pool(1), Pool), threads.map(square, [3]))
+(manager := SyncManager()).start()
+run(mp.Process(target=note, args=(table := manager.dict(), manager.list(), "a")))
+print(table.keys(), manager.shutdown())
+with SharedMemoryManager() as memory:
+    print(run(mp.Process(target=fill, args=((block := memory.SharedMemory(8)).name,))), block.buf[0])
+    print(list(memory.ShareableList([1, "a"])))
 """,
     "what they share": """
 jobs, done, barrier = mp.JoinableQueue(), mp.Queue(), mp.Barrier(2)
@@ -140,3 +160,17 @@ with multiprocessing.Pool(2) as pool:
     while result.pending:
         result = client.resume(result.continuation, approve=[call.id for call in result.pending])
     assert (result.value, sorted(paid)) == (["a", "b", "c"], ["a", "b", "c"]), result.text
+
+
+def test_a_pool_of_interpreters_works_where_python_has_one(client, registry):
+    registry.register_tool("size", lambda n: abs(n))
+    code = """
+import concurrent.futures as futures
+def size(n): return tools.size(n)
+if result := hasattr(futures, "InterpreterPoolExecutor"):
+    with futures.InterpreterPoolExecutor(2) as pool:
+        result = sum(pool.map(size, [-1, 2]))
+"""
+    if (result := client.run(code)).value is False:
+        pytest.skip("it came with Python 3.14")
+    assert result.value == 3, result.text

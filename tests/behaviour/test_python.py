@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from support.plain import assert_runs_as_plain_python
 
 PROGRAMS = {
     "a function sees imports": "import math\ndef side(a): return math.sqrt(a)\nprint(side(49))",
@@ -195,3 +196,44 @@ def test_an_error_in_a_library_is_blamed_on_the_line_that_called_it(client):
 def test_an_exception_that_cannot_be_printed_is_still_an_error(client):
     result = client.run("class Odd(Exception):\n    def __str__(self): raise TypeError\nraise Odd")
     assert (result.status, result.error.type, result.error.line) == ("error", "Odd", 3)
+
+
+def test_a_subclass_of_datetime_is_made_by_its_own_constructor(client):
+    code = """
+import datetime
+class Marked(datetime.datetime):
+    def __new__(cls, *args):
+        moment = super().__new__(cls, *args); moment.mark = 7
+        return moment
+Marked.now().mark, Marked.utcnow().mark
+"""
+    assert client.run(code).value == (7, 7)
+
+
+def test_mimetypes_opens_no_table_that_the_sandbox_refuses(client):
+    code = "import mimetypes\nmimetypes.knownfiles, mimetypes.guess_type('a.csv')[0]"
+    assert client.run(code).value == (["/etc/mime.types"], "text/csv")
+
+
+def test_a_task_factory_is_called_as_on_plain_python(client, tmp_path):
+    code = """
+import asyncio
+async def main():
+    loop = asyncio.get_running_loop()
+    loop.set_task_factory(lambda loop, coro, **options: print(options.get("context")) or asyncio.Task(coro))
+    print(await asyncio.create_task(asyncio.sleep(0, 7)), loop.set_task_factory(None))
+asyncio.run(main())
+"""
+    assert_runs_as_plain_python(client, tmp_path, code)
+
+
+def test_time_zones_come_from_the_interpreters_own_folders(client):
+    code = """
+import datetime, os, sys, zoneinfo
+sys.modules["tzdata"] = None
+if any(os.path.exists(f"{folder}/Europe/Paris") for folder in zoneinfo.TZPATH):
+    result = zoneinfo.ZoneInfo("Europe/Paris").utcoffset(datetime.datetime(2024, 7, 1)).seconds
+"""
+    if (result := client.run(code)).success and not result.has_value:
+        pytest.skip("this executor's Python has no time zones of its own")
+    assert result.value == 7200, result.text

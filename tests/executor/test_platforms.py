@@ -65,11 +65,6 @@ def test_a_run_and_the_doctor_both_say_what_mends_the_machine(simulate, connect,
     assert remedy in failure
 
 
-def test_time_zones_come_from_the_interpreters_own_folders(client):
-    code = "import datetime, zoneinfo\nzoneinfo.ZoneInfo('Europe/Paris').utcoffset(datetime.datetime(2024, 7, 1))"
-    assert client.run(f"import sys; sys.modules['tzdata'] = None\n{code}").value.seconds == 7200
-
-
 def test_a_unix_sockets_path_is_not_sent_as_the_authority(connect):
     def first_authority():
         server = H2Connection(H2Configuration(client_side=False, header_encoding="ascii"))

@@ -12,15 +12,22 @@ _IMMUTABLE = (type(None), bool, int, float, str, bytes, types.FunctionType)
 
 _set_aside: dict[int, object] = {}
 _tickets = count()
+_managed: dict[int, object] = {}  # By id. Holding each object keeps its id from being used again.
 
 
 class Shared:
     """Marks the types whose objects every process sees as one."""
 
 
+def shared(item: _T) -> _T:
+    """Mark one object of any type as one that is never copied."""
+    _managed[id(item)] = item
+    return item
+
+
 def copied(value: _T, share: Callable[[Any], Any] = lambda item: item) -> _T:
     """A deep copy, in which `share` gives each lock, queue and the like. What can't be pickled is passed as it is."""
-    if type(value) in _IMMUTABLE:
+    if type(value) in _IMMUTABLE or id(value) in _managed:
         return value
     buffer = io.BytesIO()
     pickler = _Pickler(buffer, share)
@@ -59,6 +66,7 @@ def _is_shared(item: Any) -> bool:
     kind = type(item)
     return (
         isinstance(item, Shared | types.FunctionType | type)
+        or id(item) in _managed
         or kind.__module__.startswith(("multiprocessing.", "threading", "_thread", "queue"))
         or kind.__module__.endswith(".worker.tools")
         or (kind.__module__ == "ctypes" and hasattr(item, "_wrapper"))  # A RawValue.

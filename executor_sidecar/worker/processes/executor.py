@@ -107,7 +107,7 @@ class ProcessPoolExecutor(Executor):
         self.shutdown()
 
     def _serve(self, index: int) -> None:
-        threads.pose_as(sys.modules["multiprocessing"].Process(name=f"ForkPoolWorker-{index + 1}"))
+        self._begin_worker(index)
         initialised = False
         with suppress(threads.Terminated):
             while task := self._next_task(index):
@@ -119,6 +119,9 @@ class ProcessPoolExecutor(Executor):
                 except BaseException as error:
                     outcome = functools.partial(task[0].set_exception, error)
                 self._finish(outcome)
+
+    def _begin_worker(self, index: int) -> None:
+        threads.pose_as(sys.modules["multiprocessing"].Process(name=f"ForkPoolWorker-{index + 1}"))
 
     def _initialise(self) -> bool:
         try:
@@ -178,6 +181,24 @@ class ProcessPoolExecutor(Executor):
                 self._changed.acquire()
 
 
+class InterpreterPoolExecutor(ProcessPoolExecutor):
+    """Another interpreter would have no `tools`, and would run the script again to find its functions."""
+
+    __module__ = "concurrent.futures.interpreter"
+
+    def __init__(
+        self,
+        max_workers: int | None = None,
+        thread_name_prefix: str = "",
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+    ) -> None:
+        super().__init__(max_workers, None, initializer, initargs)
+
+    def _begin_worker(self, index: int) -> None:
+        """An interpreter is no process of its own."""
+
+
 def _broken_pool(message: str) -> BaseException:
     error: BaseException = __import__("concurrent.futures.process").futures.process.BrokenProcessPool(message)
     return error
@@ -186,3 +207,8 @@ def _broken_pool(message: str) -> BaseException:
 def patch_futures(process: Any) -> None:
     """Patches concurrent.futures.process."""
     process.ProcessPoolExecutor = ProcessPoolExecutor
+
+
+def patch_interpreters(interpreter: Any) -> None:
+    """Patches concurrent.futures.interpreter, of Python 3.14."""
+    interpreter.InterpreterPoolExecutor = InterpreterPoolExecutor

@@ -17,8 +17,6 @@ _CHUNKS_A_WORKER = 4
 class Pool:
     """Takes the arguments of the real one."""
 
-    __module__ = "multiprocessing.pool"
-
     def __init__(
         self,
         processes: int | None = None,
@@ -212,6 +210,11 @@ class Results:
 
 
 def patch_pool(pool: Any) -> None:
-    """Patches multiprocessing.pool. ThreadPool derives from the real class, and works as it is."""
+    """Patches multiprocessing.pool. ThreadPool derives from the real class, and goes on using its machinery."""
     real = pool.Pool
-    real.__new__ = lambda cls, *args, **kwargs: Pool(*args, **kwargs) if cls is real else object.__new__(cls)
+    pool.Pool = type("Pool", (Pool, real), {"__module__": pool.__name__, "_state": None, "_pool": ()})
+
+    def start_threads(self: Any, processes: int | None = None, initializer: Any = None, initargs: Any = ()) -> None:
+        real.__init__(self, processes, initializer, initargs)
+
+    pool.ThreadPool.__init__ = start_threads

@@ -1,11 +1,10 @@
-"""What processes share: locks, queues, managers and memory. The real ones need /dev/shm or a server process."""
+"""What processes share: locks, queues and memory. The real ones need /dev/shm."""
 
 import os
 import queue
-import sys
 import threading
 import types
-from typing import Any, Self
+from typing import Any
 
 from executor_sidecar.worker.processes import threads
 from executor_sidecar.worker.processes.copying import Shared, copied
@@ -82,69 +81,12 @@ class Queue(queue.Queue[Any], Shared):
     join_thread = cancel_join_thread = close
 
 
-class _Dict(dict[Any, Any], Shared):
-    def keys(self) -> Any:
-        return list(super().keys())
-
-    def values(self) -> Any:
-        return list(super().values())
-
-    def items(self) -> Any:
-        return list(super().items())
-
-
-class _List(list[Any], Shared):
-    pass
-
-
-class _Set(set[Any], Shared):
-    pass
-
-
-class _Namespace(types.SimpleNamespace, Shared):
-    pass
-
-
-class _Value(Shared):
-    def __init__(self, typecode: object, value: Any, lock: bool = True) -> None:
-        self.value = value
-
-    def get(self) -> Any:
-        return self.value
-
-    def set(self, value: Any) -> None:
-        self.value = value
-
-
-class Manager:
-    """What multiprocessing.Manager() offers, as plain objects."""
-
-    dict, list, set, Namespace, Value = _Dict, _List, _Set, _Namespace, _Value
-    Queue = JoinableQueue = Queue
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("Barrier", "BoundedSemaphore", "Condition", "Event", "Lock", "Pool", "RLock", "Semaphore"):
-            return getattr(sys.modules["multiprocessing"], name)
-        if name == "Array":
-            return lambda typecode, sequence: _List(sequence)
-        raise AttributeError(name)
-
-    def shutdown(self, *error: object) -> None:
-        """There is no server to stop."""
-
-    def __enter__(self) -> Self:
-        return self
-
-    __exit__ = join = shutdown
-
-
 def patch_context(context: Any) -> None:
     """Patches multiprocessing.context, for every start method."""
     vars(__import__("_multiprocessing"))["SemLock"] = SemLock
     for kind in (context.Process, context.ForkProcess, context.SpawnProcess, context.ForkServerProcess):
         kind._Popen = threads.Popen
     context.BaseContext.Queue = context.BaseContext.JoinableQueue = lambda self, maxsize=0: Queue(maxsize)
-    context.BaseContext.Manager = lambda self: Manager()
 
 
 def patch_heap(heap: Any) -> None:
