@@ -3,11 +3,12 @@ PYTHON ?= python3
 DATA ?= ../shared/data
 BIN := .venv/bin
 UV := .venv-uv/bin/uv
+FOR_BEHAVIOUR_TESTS := duckdb hypothesis plotly polars psutil pyarrow pytest pytest-timeout pytest-xdist sqlalchemy
 PROTOC := .venv-proto/bin/python -m grpc_tools.protoc -Iexecutor_sidecar/wire=proto proto/executor.proto
 # Trust the machine's certificate store, as pip does, so that private indexes work.
 export UV_SYSTEM_CERTS := 1
 
-.PHONY: demo test test-postgres lint proto e2e released conformance bench load soak pins
+.PHONY: demo test test-postgres lint proto e2e released newest conformance bench load soak pins
 
 demo: .venv/.core
 	$(BIN)/python examples/demo.py
@@ -38,7 +39,18 @@ e2e: .venv/.dev
 released: .venv/.dev
 	$(BIN)/pytest -q -n 2 tests/released
 
+# The pins in constraints.txt may have no wheels for a Python this new.
+newest: | $(UV)
+	rm -rf build/newest
+	micromamba create -qy -p $(CURDIR)/build/newest -c conda-forge python
+	$(UV) pip install -q -p build/newest/bin/python --only-binary :all: --no-binary codemode --compile-bytecode \
+		-e ".[data]" $(FOR_BEHAVIOUR_TESTS)
+	build/newest/bin/python -V
+	build/newest/bin/python examples/demo.py
+	build/newest/bin/python -m pytest -q -n 2 --dist loadfile tests/behaviour
+
 conformance: .venv/.dev
+	$(BIN)/python benchmarks/cpython.py
 	$(UV) pip install -q -p .venv -c constraints.txt seaborn
 	$(BIN)/python benchmarks/conformance.py $(DATA)
 
