@@ -84,6 +84,14 @@ def test_a_search_reads_tags_and_parameters(add, client):
     assert client.run(code).value == [["api.a"], ["api.a"], ["api.b"]]
 
 
+def test_parameters_that_many_operations_share_do_not_drown_their_names(add, client):
+    paging = [parameter(f"page{number}", description="Where the next page begins. " * 9) for number in range(4)]
+    paths = {f"/{noun}": {"get": {"operationId": f"list_{noun}", "parameters": paging}} for noun in "uvwxyz"}
+    add(document(paths | {"/page": {"get": {"operationId": "read_page"}}}))
+    found = client.run("tools['__search__'](query='next page')['matches']").value
+    assert [match["name"] for match in found] == ["api.read_page"]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize(("name", "dump"), [("api.json", json.dumps), ("api.yml", yaml.safe_dump)])
 def test_a_file_works_as_it_was_saved(add, name, dump, encoding):

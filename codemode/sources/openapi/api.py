@@ -6,6 +6,7 @@ import os
 import threading
 import warnings
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from difflib import get_close_matches
@@ -70,15 +71,16 @@ class Api(Source):
             entries = list(reader.entries())
             self._routes = Routes((entry.method, entry.path) for entry in entries)
             self.skipped = dict(reader.skipped)
-            specs = []
+            usable = []
             for entry in _chosen(entries, how):
                 try:
-                    specs.append(self._spec(entry, reader.operation(entry), reader.schemas))
+                    usable.append((entry, reader.operation(entry)))
                 except UnusableError as error:
                     self.skipped[entry.name] = str(error)
-            if not specs:
+            if not usable:
                 raise ConfigError(next(iter(self.skipped.values()), "it has no operations, or none that is included"))
-            self._offer(specs)
+            uses = Counter(one.keyword for _, operation in usable for one in operation.parameters)
+            self._offer([self._spec(entry, operation, reader.schemas, uses) for entry, operation in usable])
             self._warn_of_skipped()
 
     def _reader(self) -> Reader:
@@ -115,7 +117,7 @@ class Api(Source):
         except ApiError as error:
             raise ConfigError(f"its document can't be fetched: {str(error)[:300]}{remark}") from None
 
-    def _spec(self, entry: Entry, operation: Operation, schemas: Schemas) -> ToolSpec:
+    def _spec(self, entry: Entry, operation: Operation, schemas: Schemas, uses: Counter[str]) -> ToolSpec:
         how = self.definition
         if isinstance(guarded := how.requires_approval, tuple):
             guarded = _matches(entry, guarded)
@@ -124,7 +126,7 @@ class Api(Source):
         options = ToolOptions(
             f"{self.name}.{operation.name}",
             operation.description,
-            outline(operation, entry.tags),
+            outline(operation, entry.tags, uses),
             output_schema={},  # Says that the result is JSON, and not a Python function's own value.
             requires_approval=bool(guarded),
             read_only=operation.read_only,

@@ -1,6 +1,6 @@
 """An operation as a tool: the schema of its keyword arguments, and that of its result."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from codemode.registry.parameters import Parameters
 
 _MAX_OUTLINE = 1000
+_MAX_USES = 5
 _FULL_RESPONSE = {"type": "boolean", "default": False, "description": "Return {status, headers, body}."}
 
 
@@ -93,10 +94,13 @@ class OperationSpec(ToolSpec):
         return {"type": "object", "properties": properties, "required": required}
 
 
-def outline(operation: Operation, tags: list[str]) -> Schema:
-    """The words that a search reads beside an operation's description, as a schema that costs nothing to make."""
-    about = [operation.body_description, *(f"{one.keyword} {one.description}" for one in operation.parameters)]
-    return {"type": "object", "description": " ".join([*tags, *about])[:_MAX_OUTLINE]}
+def outline(operation: Operation, tags: list[str], uses: Mapping[str, int]) -> Schema:
+    """The words that a search reads beside an operation's description, as a schema that costs nothing to make.
+
+    A parameter that many operations take, as for paging, says nothing of this one, and would drown what does.
+    """
+    own = [f"{one.keyword} {one.description}" for one in operation.parameters if uses[one.keyword] <= _MAX_USES]
+    return {"type": "object", "description": " ".join([*tags, operation.body_description, *own])[:_MAX_OUTLINE]}
 
 
 def file_fields(node: Node, schemas: Schemas) -> dict[str, bool]:
