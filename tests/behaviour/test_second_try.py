@@ -137,6 +137,20 @@ def test_a_batch_is_judged_as_a_whole(connect, sent):
     assert sorted(sent) == ["a", "b", "c", "d", "e"]
 
 
+def test_a_call_that_failed_is_held_back_while_its_fallback_stands(client, registry):
+    paid, outages = [], [ConnectionError()]
+
+    @registry.register
+    def pay(by: str):
+        if outages:
+            raise outages.pop()
+        paid.append(by)
+
+    script = "try: tools.pay('card')\nexcept ToolError: tools.pay('bank')\n"
+    assert client.run(line(client.run(script + "1 / 0")) + script).success
+    assert paid == ["bank"]
+
+
 def test_a_script_that_catches_a_refusal_does_not_hide_it(client, sent):
     first = line(client.run("tools.send('a')\n1 / 0"))
     done = client.run(
@@ -312,15 +326,22 @@ def test_the_line_is_never_cut(connect, sent):
     assert len(failed.text) <= 300
 
 
-_FORMS = {
-    "loop": "for item in {items}:\n    tools.{tool}(item)",
-    "keywords": "[tools['{tool}'](item=item) for item in {items}]",
-    "map": "tools.{tool}.map([{{'item': item}} for item in {items}])",
-    "reversed map": "tools.{tool}.map(reversed({items}))",
-    "threads": "with ThreadPoolExecutor(4) as pool:\n    list(pool.map(tools.{tool}, {items}))",
-    "receipts": "for item in {items}:\n    tools.confirm(tools.{tool}(item))",
-}
-_BLOCKS = st.tuples(st.sampled_from(["mail", "pay"]), st.lists(st.sampled_from("abc"), min_size=1, max_size=4))
+# The ways to write one block of calls. A correction may change to another way of the same family.
+_FAMILIES = [
+    ["for item in {items}:\n    tools.{tool}(item)", "[tools['{tool}'](item=item) for item in {items}]"],
+    [
+        "tools.{tool}.map([{{'item': item}} for item in {items}])",
+        "tools.{tool}.map(reversed({items}))",
+        "with ThreadPoolExecutor(4) as pool:\n    jobs = [pool.submit(tools.{tool}, item) for item in {items}]\n"
+        "[job.result() for job in jobs]",
+    ],
+    ["for item in {items}:\n    tools.confirm(tools.{tool}(item))"],
+]
+_BLOCKS = st.tuples(
+    st.sampled_from(_FAMILIES),
+    st.sampled_from(["mail", "pay"]),
+    st.lists(st.sampled_from("abc"), min_size=1, max_size=4),
+)
 
 
 @settings(max_examples=40, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
@@ -339,15 +360,10 @@ def test_the_ledger_equals_that_of_the_corrected_script_run_once(client, blocks,
     client.registry = ComponentRegistry()
     for name in ("mail", "pay", "confirm"):
         client.registry.register_tool(name, effect)
-    confirmed = [data.draw(st.booleans()) for _ in blocks]
 
     def attempt(first="", raises_at=None, fails_at=0):
         """Each try writes each block in another way."""
-        forms = [["receipts"] if receipts else sorted(_FORMS.keys() - {"receipts"}) for receipts in confirmed]
-        parts = [
-            _FORMS[data.draw(st.sampled_from(choices))].format(tool=name, items=items)
-            for (name, items), choices in zip(blocks, forms, strict=True)
-        ]
+        parts = [data.draw(st.sampled_from(ways)).format(tool=name, items=items) for ways, name, items in blocks]
         if raises_at is not None:
             parts.insert(raises_at, "1 / 0")
         state.update(calls=0, fails_at=fails_at)
