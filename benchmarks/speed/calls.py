@@ -1,10 +1,10 @@
 """The cost of tool calls and of values, and how it grows."""
 
+import asyncio
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import floor
 import peers
 from msgspec import msgpack
 from timing import judge, latency, ratio, show
@@ -23,21 +23,22 @@ def registry_of(**tools: object) -> ComponentRegistry:
 
 
 def calls() -> None:
-    smolagents = peers.smolagents()
-    with Codemode(registry_of(add=peers.add)) as client, peers.monty() as monty, floor.grpc_echo() as echo:
+    smolagents, ours = peers.smolagents(), SEQUENTIAL.format(count=1000, add="tools.add")
+    with Codemode(registry_of(add=peers.add)) as client, peers.monty() as monty, asyncio.Runner() as loop:
         contenders = {
-            "Codemode, 1,000 in sequence": lambda: client.run(SEQUENTIAL.format(count=1000, add="tools.add")).value,
+            "Codemode, 1,000 in sequence": lambda: client.run(ours).value,
+            "The same, under `run_async`": lambda: loop.run(client.run_async(ours)).value,
+            "Codemode, 10,000 through `map`": lambda: client.run(MAPPED.format(count=10_000)).value / 10,
             "Monty's default, 1,000 in sequence": lambda: monty(SEQUENTIAL.format(count=1000, add="add")),
-            "Codemode, 10,000 through map": lambda: client.run(MAPPED.format(count=10_000)).value / 10,
             "smolagents, in the host's own process": lambda: smolagents(SEQUENTIAL.format(count=1000, add="add")),
-            floor.ECHO: lambda: sum(echo(1) for _ in range(1000)),
         }
-        figures = latency(contenders, 1000, rounds=12, per=1000)
-    sequence, theirs, mapped, *_ = contenders
+        figures = latency(contenders, 1000, rounds=20, per=1000)
+    blocking, on_loop, mapped, theirs, _ = contenders
     figures[mapped].samples[:] = [sample / 10 for sample in figures[mapped].samples]
     show("A tool call", figures)
-    judge("in sequence, times Monty", ratio(figures, sequence, theirs), at_most=3)
-    judge("through map, times Monty", ratio(figures, mapped, theirs), at_most=1)
+    judge("Calls in sequence", ratio(figures, blocking, theirs), "times Monty", at_most=2)
+    judge("Calls in sequence, under `run_async`", ratio(figures, on_loop, theirs), "times Monty", at_most=2)
+    judge("Calls through `map`", ratio(figures, mapped, theirs), "times Monty", at_most=0.5)
 
 
 def fan_out() -> None:
@@ -45,7 +46,7 @@ def fan_out() -> None:
     with Codemode(registry_of(slow=lambda: time.sleep(0.1))) as client:
         figures = latency({"Codemode": lambda: client.run(code).value}, 50, rounds=10)
     show("50 concurrent calls of a 100 ms tool", figures)
-    judge("seconds", figures["Codemode"].median / 1000, at_most=0.3)
+    judge("50 concurrent calls of a 100 ms tool", figures["Codemode"].median / 1000, "s", at_most=0.3)
 
 
 def values() -> None:
@@ -59,7 +60,9 @@ def values() -> None:
                 least: lambda value=value: len(_over_a_socket(value)),
             }
             show(title, figures := latency(contenders, len(value), rounds=10))
-            judge("times that floor", ratio(figures, next(iter(contenders)), least), at_most=3)
+            judge(
+                title, ratio(figures, next(iter(contenders)), least), "times encoding, a socket and decoding", at_most=3
+            )
 
 
 def _over_a_socket(value: object) -> object:
@@ -86,7 +89,7 @@ def growth() -> None:
         for name, work in works.items():
             contenders = {"Once": lambda work=work: work(1), "Ten times": lambda work=work: work(10)}
             show(f"Ten times the {name}", figures := latency(contenders, True, rounds=7))
-            judge("times the time", ratio(figures, "Ten times", "Once"), at_most=12)
+            judge(f"Ten times the {name}", ratio(figures, "Ten times", "Once"), "times the time", at_most=12)
 
     with Codemode(with_tools(1)) as few, Codemode(with_tools(10_000)) as many:
         contenders = {
@@ -94,7 +97,7 @@ def growth() -> None:
             "With 10,000 tools": lambda: many.run("tools.tool_0(2, 2)").value,
         }
         show("A run with one call", figures := latency(contenders, 4, rounds=10, turn=10, pause=0.02))
-        judge("times the time", ratio(figures, "With 10,000 tools", "With one tool"), at_most=1.1)
+        judge("10,000 tools", ratio(figures, "With 10,000 tools", "With one tool"), "times a run with one", at_most=1.1)
 
 
 def _listed(client: Codemode, registry: ComponentRegistry) -> int:

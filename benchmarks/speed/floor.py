@@ -1,16 +1,11 @@
-"""What the design can't do without: a gRPC message with its answer, and a fork of CPython."""
+"""What a run in a new process can't do without: a fork of CPython."""
 
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from queue import SimpleQueue
 
-import grpc
-
-ECHO = "A bare gRPC echo, which runs nothing"
 FORK = "A bare fork of CPython, unconfined, over a pipe"
 _FORKER = """
 import asyncio, gc, json, os
@@ -40,30 +35,3 @@ def forks(servers: int) -> Iterator[Callable[[str], int]]:
             return answer
 
         yield evaluate
-
-
-@contextmanager
-def grpc_echo() -> Iterator[Callable[[int], int]]:
-    """Between two processes, on a stream that stays open."""
-    with tempfile.TemporaryDirectory() as directory:
-        address, outbox = f"unix:{directory}/socket", SimpleQueue()
-        with (
-            subprocess.Popen([sys.executable, __file__, address], stdin=subprocess.PIPE),
-            grpc.insecure_channel(address) as channel,
-        ):
-            answers = channel.stream_stream("/floor/Echo")(iter(outbox.get, None), wait_for_ready=True)
-
-            def echo(number: int) -> int:
-                outbox.put(b"%d" % number)
-                return int(next(answers))
-
-            yield echo
-            outbox.put(None)
-
-
-if __name__ == "__main__":
-    methods = {"Echo": grpc.stream_stream_rpc_method_handler(lambda requests, context: requests)}
-    server = grpc.server(ThreadPoolExecutor(1), [grpc.method_handlers_generic_handler("floor", methods)])
-    server.add_insecure_port(sys.argv[1])
-    server.start()
-    sys.stdin.read()

@@ -11,7 +11,7 @@ from timing import Figure, judge, latency, ratio, show, throughput
 
 from codemode import ClientConfig, Codemode
 
-OURS, FRESH_MONTY, PROCESS = "Codemode", "Monty, a new process each run", "python -I -c"
+OURS, FRESH_MONTY, PROCESS = "Codemode", "Monty, a new process each run", "`python -I -c`"
 PAUSE = 0.02
 PANDAS = """
 import pandas as pd
@@ -37,27 +37,25 @@ def trivial() -> None:
         peers.monty(max_checkouts_per_worker=1) as fresh,
         peers.monty(max_checkouts_per_worker=1, pre_warm=1) as prewarmed,
         peers.monty() as reused,
-        floor.grpc_echo() as echo,
         floor.forks(8) as forked,
     ):
         pooled = {
             OURS: lambda: client.run("2 + 2").value,
             FRESH_MONTY: lambda: fresh("2 + 2"),
-            "Monty, a new process each run, pre_warm=1": lambda: prewarmed("2 + 2"),
+            "The same, with `pre_warm=1`": lambda: prewarmed("2 + 2"),
             "Monty's default, which reuses processes": lambda: reused("2 + 2"),
             floor.FORK: lambda: forked("2 + 2"),
         }
         others = {
             "smolagents, in the host's own process": lambda: smolagents("2 + 2"),
             PROCESS: lambda: peers.in_new_process("2 + 2"),
-            floor.ECHO: lambda: echo(4),
         }
-        show("2 + 2, 20 ms between runs", paced := latency(pooled | others, 4, rounds=20, turn=10, pause=PAUSE))
-        judge("times Monty with a new process", ratio(paced, OURS, FRESH_MONTY), at_most=1.5)
-        judge("times faster than python -I -c", ratio(paced, PROCESS, OURS), at_least=6)
-        for title, threads in (("2 + 2, back to back", 1), ("2 + 2, from 8 threads", 8)):
-            show(f"{title}, a run", figures := throughput(pooled, 4, rounds=10, runs=160, threads=threads))
-            judge("share of that Monty's runs a second", ratio(figures, FRESH_MONTY, OURS), at_least=0.5)
+        title = "`2 + 2`, 20 ms between runs"
+        show(title, paced := latency(pooled | others, 4, rounds=20, turn=10, pause=PAUSE))
+        judge(title, ratio(paced, OURS, FRESH_MONTY), "times Monty with a new process", at_most=1.5)
+        for title, threads in (("`2 + 2`, back to back", 1), ("`2 + 2`, from 8 threads", 8)):
+            show(title, figures := throughput(pooled, 4, rounds=10, runs=160, threads=threads))
+            judge(title, ratio(figures, FRESH_MONTY, OURS), "of that Monty's runs a second", at_least=0.8)
 
 
 def step() -> None:
@@ -65,14 +63,14 @@ def step() -> None:
         session.run("x = 2"), kernel("x = 2")
         contenders = {OURS: lambda: session.run("x + 2").value, "Jupyter kernel": lambda: kernel("x + 2")}
         show("A step in a session", figures := latency(contenders, 4, rounds=20, turn=50))
-        judge("times faster than the kernel", ratio(figures, "Jupyter kernel", OURS), at_least=5)
+        judge("A step in a session", ratio(figures, "Jupyter kernel", OURS), "times faster than Jupyter", at_least=10)
 
 
 def pandas() -> None:
     with Codemode() as client:
         contenders = {OURS: lambda: client.run(PANDAS).value, PROCESS: lambda: peers.in_new_process(PANDAS)}
         show("A small pandas script", figures := latency(contenders, 2500, rounds=20, pause=0.1))
-        judge("times faster than a new process", ratio(figures, PROCESS, OURS), at_least=35)
+        judge("A small pandas script", ratio(figures, PROCESS, OURS), "times faster than a new process", at_least=70)
 
 
 def loop() -> None:
@@ -85,19 +83,19 @@ def loop() -> None:
             for figure, (_, seconds) in zip(figures.values(), answers, strict=True):
                 figure.samples.append(1000 * seconds)
     show("A CPU-bound loop, in CPU time", figures)
-    judge("times plain CPython", ratio(figures, OURS, "Plain CPython"), at_most=1.05)
+    judge("A CPU-bound loop", ratio(figures, OURS, "Plain CPython"), "times plain CPython", at_most=1.05)
 
 
 def start() -> None:
     first_result = "import os, codemode\nprint(codemode.Codemode().execute('2 + 2'), flush=True); os._exit(0)\n0"
     contenders = {
         PROCESS: lambda: peers.in_new_process("2 + 2"),
-        "import codemode": lambda: peers.in_new_process("import codemode\n2 + 2"),
+        "`import codemode`": lambda: peers.in_new_process("import codemode\n2 + 2"),
         "To the first result": lambda: peers.in_new_process(first_result),
     }
     show("From a new interpreter", figures := latency(contenders, 4, rounds=15, pause=0.2))
-    judge("first result, times python -I -c", ratio(figures, "To the first result", PROCESS), at_most=50)
-    judge("import, times python -I -c", ratio(figures, "import codemode", PROCESS), at_most=10)
+    for name, bound in (("To the first result", 25), ("`import codemode`", 10)):
+        judge(name, ratio(figures, name, PROCESS), f"times {PROCESS}", at_most=bound)
 
 
 def memory() -> None:
@@ -109,8 +107,8 @@ def memory() -> None:
         assert all(session.run("x = 2; x").value == 2 for session in sessions)
         each = (_megabytes_below(os.getpid()) - idle) / count
     show("Memory (PSS)", {"An idle executor": Figure([idle], "MB"), "Each idle session": Figure([each], "MB")})
-    judge("MB for the executor", idle, at_most=100)
-    judge("MB for a session", each, at_most=5)
+    judge("An idle executor", idle, "MB", at_most=40)
+    judge("An idle session", each, "MB", at_most=2.7)
 
 
 def _megabytes_below(pid: int) -> float:

@@ -22,11 +22,16 @@ class Figure:
         return statistics.median(self.samples)
 
     @property
+    def best(self) -> float:
+        return min(self.samples)
+
+    @property
     def p99(self) -> float:
         return sorted(self.samples)[int(0.99 * len(self.samples))]
 
 
 Figures = dict[str, Figure]
+verdicts: list[str] = []
 
 
 def latency(
@@ -70,17 +75,19 @@ def _check(name: str, answer: object, expected: object) -> None:
 
 
 def show(title: str, figures: Figures) -> None:
-    """Ratios are to the first row."""
+    """Rows of the manual's table. Ratios are to the first row."""
     first = next(iter(figures.values())).median
-    print(f"\n{title:<58}{'median':>12}{'p99':>12}{'ratio':>9}")
     for name, figure in figures.items():
-        median, p99 = (f"{_digits(value)} {figure.unit}" for value in (figure.median, figure.p99))
-        print(f"  {name:<56}{median:>12}{p99:>12}{figure.median / first:>9.2f}", flush=True)
+        times = (f"{_digits(value)} {figure.unit}" for value in (figure.best, figure.median, figure.p99))
+        print(f"| {' | '.join([title, name, *times, _digits(figure.median / first)])} |", flush=True)
+        title = ""
 
 
-def judge(target: str, value: float, *, at_most: float = float("inf"), at_least: float = 0) -> None:
-    bound = f"at least {at_least:g}" if at_least else f"at most {at_most:g}"
-    print(f"  {'met   ' if at_least <= value <= at_most else 'MISSED'} {target}: {value:.2f}, {bound}", flush=True)
+def judge(work: str, value: float, unit: str, *, at_most: float = float("inf"), at_least: float = 0) -> None:
+    """Note a target, for the table at the end."""
+    bound = f"At least {at_least:g}" if at_least else f"At most {at_most:g}"
+    verdict = "met" if at_least <= value <= at_most else "**missed**"
+    verdicts.append(f"| {work} | {bound} {unit} | {_digits(value)} | {verdict} |")
 
 
 def ratio(figures: Figures, above: str, below: str) -> float:
