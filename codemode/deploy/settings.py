@@ -6,11 +6,10 @@ from typing import Annotated, ClassVar
 
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import Field, IPvAnyAddress, field_validator
-from pydantic_settings import SettingsConfigDict
 
 from codemode.errors import ConfigError
 from executor_sidecar.settings.executor import MIB
-from executor_sidecar.settings.loading import Location, Names, Settings
+from executor_sidecar.settings.loading import Location, Names, Settings, SettingsConfig
 
 ImageName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:/@-]*$", max_length=512)]
 
@@ -18,7 +17,7 @@ ImageName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:/@-]*$", max
 class DockerSettings(Settings):
     """What goes into the image, and what the container may use. The executor's own settings lie elsewhere."""
 
-    model_config = SettingsConfigDict(env_prefix="CODEMODE_DOCKER_")
+    model_config = SettingsConfig(env_prefix="CODEMODE_DOCKER_")
     error_type: ClassVar[type[Exception]] = ConfigError
 
     image: ImageName = "codemode-executor"

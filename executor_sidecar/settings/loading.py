@@ -8,8 +8,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, BeforeValidator, PrivateAttr, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PrivateAttr, SecretStr, ValidationError
 
 from executor_sidecar.settings import variables
 
@@ -40,17 +39,24 @@ def _fit_for_header(key: SecretStr) -> SecretStr:
 
 ApiKey = Annotated[SecretStr, AfterValidator(_fit_for_header)]
 # In a variable, a list is JSON or separated by commas.
-Names = Annotated[list[str], NoDecode, BeforeValidator(_as_list)]
+Names = Annotated[list[str], BeforeValidator(_as_list)]
 # In a file, a path is relative to that file. The names of such settings end in _file or _dir.
 Location = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 
 
-class Settings(BaseSettings):
-    """The base of every group of settings."""
+class SettingsConfig(ConfigDict, total=False):
+    """A model's configuration, with what its variables begin with."""
 
-    model_config = SettingsConfigDict(
+    env_prefix: str
+
+
+class Settings(BaseModel):
+    """The base of every group of settings. pydantic-settings would add a fifth to the time of a first import."""
+
+    model_config: ClassVar[SettingsConfig] = SettingsConfig(
         env_prefix="CODEMODE_",
-        env_ignore_empty=True,
+        extra="forbid",
+        validate_default=True,
         coerce_numbers_to_str=True,
         hide_input_in_errors=True,
         allow_inf_nan=False,
@@ -96,7 +102,7 @@ class Settings(BaseSettings):
         return {
             str(path): cls._from_yaml(path) if named or os.path.lexists(path) else {},
             str(path.parent / ".env"): cls._from_dotenv(path.parent / ".env"),
-            _ENVIRONMENT: EnvSettingsSource(cls)(),
+            _ENVIRONMENT: cls._from_variables(os.environ),
         }
 
     @classmethod
@@ -123,10 +129,13 @@ class Settings(BaseSettings):
             found = variables.parse(variables.read_text(path), path)
         except ValueError as error:
             raise SettingsError(str(error)) from None
+        return _anchor(cls._from_variables(found), path.parent)
+
+    @classmethod
+    def _from_variables(cls, found: Mapping[str, str | None]) -> dict[str, Any]:
         found = {name.upper(): value for name, value in found.items()}
         prefix = cls.model_config["env_prefix"]
-        values = {key: value for key in cls.model_fields if (value := found.get(prefix + key.upper()))}
-        return _anchor(values, path.parent)
+        return {key: value for key in cls.model_fields if (value := found.get(prefix + key.upper()))}
 
 
 def read_yaml(path: Path, *, typed: bool = True) -> dict[str, Any]:
