@@ -7,20 +7,22 @@ import os
 import select
 import signal
 from types import SimpleNamespace
-from typing import Any
 
-from executor_sidecar.server.zygotes import Zygote
+from executor_sidecar.launch import start_zygote
 
 _PARENT_CHECK_SECONDS = 0.5
 
 
 def main() -> None:
     """Serve until the host hangs up or is gone, and leave nothing behind."""
-    zygote = Zygote()  # First, so that it loads while the rest does.
+    started = start_zygote()  # First, so that it loads while the rest does.
+    from typing import Any
+
     from executor_sidecar.conversation.orders import Order, Refused, Setup
     from executor_sidecar.frames.channel import Channel
     from executor_sidecar.server.lifetime import supervising
     from executor_sidecar.server.requirements import CannotConfineError
+    from executor_sidecar.server.zygotes import Zygote
 
     desk = Channel(0, Setup | list[Order])
     select.select([0], [], [])
@@ -39,7 +41,7 @@ def main() -> None:
         supervisor.loop.call_later(_PARENT_CHECK_SECONDS, check_parent)
 
     try:
-        with supervising(settings, setup.directory, zygote, desk, confined=setup.confined) as supervisor:
+        with supervising(settings, setup.directory, Zygote(started), desk, confined=setup.confined) as supervisor:
             check_parent()
             supervisor.serve()
     except CannotConfineError as error:

@@ -82,27 +82,29 @@ def run_for_caller(steps: Steps[_T]) -> _T:
 
 def run(steps: Steps[_T]) -> _T:
     """Take the steps on this thread."""
-    advance: Callable[[], Wait] = steps.__next__
+    advance: Callable[[Any], Wait] = steps.send
+    answer: Any = None
     while True:
         try:
-            wait = advance()
+            wait = advance(answer)
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
         try:
-            advance = partial(steps.send, wait.blocking())
+            advance, answer = steps.send, wait.blocking()
         except BaseException as error:
-            advance = partial(steps.throw, error)
+            advance, answer = steps.throw, error
 
 
 async def run_async(steps: Steps[_T]) -> _T:
     """Take the steps on this event loop."""
-    advance: Callable[[], Wait] = steps.__next__
+    advance: Callable[[Any], Wait] = steps.send
+    answer: Any = None
     while True:
         try:
-            wait = advance()
+            wait = advance(answer)
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
         try:
-            advance = partial(steps.send, await wait.not_blocking())
+            advance, answer = steps.send, await wait.not_blocking()
         except BaseException as error:
-            advance = partial(steps.throw, error)
+            advance, answer = steps.throw, error

@@ -96,11 +96,11 @@ class Home:
                 task.cancel()
 
 
-def at_home(home: Home, job: Callable[[], _T]) -> _T:
+def at_home(home: Home, job: Callable[..., _T], *args: Any) -> _T:
     """Do a job on this thread. What it passes to `settle` runs on the given home's loop."""
     _homes[thread := threading.get_ident()] = home
     try:
-        return job()
+        return job(*args)
     finally:
         _homes.pop(thread, None)
 
@@ -112,11 +112,12 @@ def current_home() -> Home | None:
 
 def running_loop() -> AbstractEventLoop | None:
     """The loop that runs on this thread. A program that has no use for asyncio isn't made to import it."""
-    with suppress(KeyError, AttributeError, RuntimeError):
-        loop: AbstractEventLoop = sys.modules["asyncio"].get_running_loop()
-        # Under gevent, asyncio shows one greenlet's loop to all the others.
-        return loop if getattr(loop, "_thread_id", None) in (None, threading.get_ident()) else None
-    return None
+    try:
+        loop: AbstractEventLoop | None = sys.modules["asyncio"]._get_running_loop()  # Exported, and never raises.
+    except (KeyError, AttributeError):
+        return None
+    # Under gevent, asyncio takes the loop of one greenlet for that of all.
+    return loop if loop and getattr(loop, "_thread_id", None) in (None, threading.get_ident()) else None
 
 
 def are_greenlets() -> bool:
@@ -152,7 +153,7 @@ async def in_thread(job: Callable[[], _T]) -> _T:
 
 def settle(value: Any) -> Any:
     """What a function returned, or the end of it if the function is async. This thread waits for that."""
-    while isinstance(value, Awaitable):
+    while hasattr(type(value), "__await__"):
         outcome: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
         (current_home() or Home()).start(_report(value, outcome), copy_context())
         value = _unwrap(*outcome.get())

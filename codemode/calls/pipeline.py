@@ -209,7 +209,9 @@ class Pipeline:
         return (yield from self._collected((yield calling(self.middleware[index], seen, proceed))))
 
     def _call_tool(self, spec: ToolSpec, validated: Arguments) -> Steps[Any]:
-        if spec.is_async or not threads.running_loop():
+        if not threads.running_loop():
+            value = threads.settle(spec.parameters.call(validated))
+        elif spec.is_async:
             value = yield calling(spec.parameters.call, validated, may_block=False)
         else:
             value = yield calling(self._call_on_thread, spec, validated)

@@ -16,6 +16,7 @@ from codemode.calls.call import Job, Stage
 TICK_SECONDS = 0.002  # How often the caller looks at the lead.
 _STUCK_SECONDS = 0.001
 _QUICK_SECONDS = 0.0002  # A job that takes longer is presumed to wait for something.
+_QUICK_STREAK = 16  # After this many quick jobs, a slow one more likely met the garbage collector or the scheduler.
 
 
 class Crew:
@@ -66,6 +67,7 @@ class Crew:
     def _work(self, me: object) -> None:
         self._progress_at = read_at = time.monotonic()
         self._starting.discard(me)
+        quick_jobs = 0  # Since the last slow one.
         while True:
             try:
                 job = self.jobs.popleft()
@@ -81,8 +83,11 @@ class Crew:
             self._serve(job)
             now = time.monotonic()
             self._working.discard(me)
-            if now - began > _QUICK_SECONDS and len(self.jobs) > 1 + len(self._starting):
-                self._hire()
+            quick_jobs += 1
+            if now - began > _QUICK_SECONDS:
+                if quick_jobs < _QUICK_STREAK and len(self.jobs) > 1 + len(self._starting):
+                    self._hire()
+                quick_jobs = 0
             if self.lead is me:
                 self._progress_at = now
                 if now - read_at > _STUCK_SECONDS and self.jobs:

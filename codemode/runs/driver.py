@@ -24,6 +24,7 @@ from codemode.transport.link import Link, LinkEvent
 from executor_sidecar.wire.messages import Piece
 
 OnOutput = Callable[[str, str], Any]
+_NEWS = (Settled, Retrying)
 _LARGE_PIECE = 1 << 15  # Decoding more than this would hold an event loop up.
 
 
@@ -74,7 +75,8 @@ class Driver:
                     return self._end
                 elif self._crew.lead and not self._end:
                     yield self._ringing(TICK_SECONDS)
-                    if self._crew.review():
+                    # A lead that is inside the machine, as with a large batch of calls, isn't stuck.
+                    if not self._lock.locked() and self._crew.review():
                         self._interrupt_reading()
                 elif self._crew.is_short_handed:
                     self._crew.staff()
@@ -174,7 +176,7 @@ class Driver:
                         self._crew.add(command)
                     else:
                         self._home.start(self._serve_async(command), self.context.copy())
-                elif isinstance(command, Settled | Retrying):
+                elif isinstance(command, _NEWS):
                     self._note(command)
                 elif isinstance(command, Show):
                     self._to_show.append(command)
@@ -204,7 +206,7 @@ class Driver:
             self.link.wake()
 
     def _serve(self, job: Job) -> None:
-        if self._feed([self.context.copy().run(threads.at_home, self._home, partial(steps.run, self._do(job)))]):
+        if self._feed([self.context.copy().run(threads.at_home, self._home, steps.run, self._do(job))]):
             self._alert()
 
     async def _serve_async(self, job: Job) -> None:

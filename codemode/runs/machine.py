@@ -43,6 +43,8 @@ NEXT_PHASES = {
     Phase.DRAINING: {Phase.WAITING, Phase.ENDED},
     Phase.ENDED: set(),
 }
+_LINKED = {Phase.ATTEMPTING, Phase.STOPPING}
+_REPORTS = (Checked, Outcome, Approved)
 
 
 class Machine:
@@ -82,7 +84,7 @@ class Machine:
     @property
     def listening(self) -> bool:
         """Whether the link should be read. It isn't while too many arguments wait for their tools."""
-        return Phase.ATTEMPTING <= self.phase <= Phase.STOPPING and self.calls.waiting_bytes <= MAX_WAITING_BYTES
+        return self.phase in _LINKED and self.calls.waiting_bytes <= MAX_WAITING_BYTES
 
     def handle(self, events: Iterable[Event], now: float) -> list[Command]:
         """Take events, and return what is to be done, in order. The last command of a run is End."""
@@ -99,11 +101,11 @@ class Machine:
         return commands
 
     def _take(self, event: Event) -> None:
-        if isinstance(event, Checked | Outcome | Approved):
+        if isinstance(event, _REPORTS):
             self.calls.take(event)
         elif isinstance(event, Cancel):
             self._cancel()
-        elif Phase.ATTEMPTING <= self.phase <= Phase.STOPPING:
+        elif self.phase in _LINKED:
             self._take_from_link(event)
 
     def _take_from_link(self, event: Event) -> None:
@@ -152,6 +154,7 @@ class Machine:
     def _advance(self) -> None:
         if self.phase is Phase.ATTEMPTING:
             self._supervise()
+            return
         if self.phase is Phase.DRAINING:
             self._drain()
         if self.phase is Phase.WAITING and self.wake_at is not None and self.wake_at <= self.clock.now:

@@ -24,7 +24,7 @@ _INTERRUPT_INTERVAL = 0.02
 _CHATTY_READS = 32  # Of output, with no word on the link between them. Later ones wait for a turn.
 _FILE_COST = 4096  # What looking at one file counts as, toward a pause.
 _decode_outcome = msgpack.Decoder(Outcome).decode
-_CALL = int(Kind.CALL)
+_CALL, _REPLY = Kind.CALL, Kind.REPLY  # Reading a member from its enum is slow.
 _PIECES: dict[int, Literal["clock", "value", "image"]] = {Kind.CLOCK: "clock", Kind.VALUE: "value", Kind.IMAGE: "image"}
 
 
@@ -72,7 +72,7 @@ class Run:
         """Take a message of the host's. `flush` writes it."""
         match message:
             case messages.Reply():
-                for part in frames(Kind.REPLY, message.payload, message.id):
+                for part in frames(_REPLY, message.payload, message.id):
                     self._worker.queue(part)
             case messages.Probe():
                 self._worker.queue(frame(Kind.PROBE))

@@ -22,7 +22,7 @@ from executor_sidecar.server.logs import Log
 from executor_sidecar.server.loop import Loop
 from executor_sidecar.server.requirements import CannotConfineError
 from executor_sidecar.server.zygotes import Worker, Zygote
-from executor_sidecar.worker.plan import Born, Exit, Plan, Report, Retire, Special, Stillborn
+from executor_sidecar.worker.plan import Born, Exit, Fork, Plan, Report, Retire, Special, Stillborn
 
 if TYPE_CHECKING:
     from executor_sidecar.settings.executor import ExecutorSettings
@@ -142,18 +142,18 @@ class Pool:
         if complaint:
             raise CannotConfineError(f"a worker couldn't confine itself ({complaint.splitlines()[-1]})")
 
-    def refill(self, preload: Preload) -> None:
-        """Order the spares that are missing."""
+    def refill(self, preload: Preload, *, is_awaited: bool = False) -> None:
+        """Order the spares that are missing. They are awaited if the desk has none left."""
         supply = self._supplies[preload]
         for _ in range(supply.size - len(supply.spares)):
             supply.spares.add(number := next(self._numbers))
-            self._order(supply, number, None, None)
+            self._order(supply, Fork(number, None, is_awaited), None)
 
     def fork(
         self, preload: Preload, special: Special | None, then: Callable[[Worker | str, list[int]], object]
     ) -> None:
         """Order a worker for one run. `then` gets it with its descriptors, or else the reason why there is none."""
-        self._order(self._supplies[preload], next(self._numbers), special, then)
+        self._order(self._supplies[preload], Fork(next(self._numbers), special, True), then)
 
     def take(self, worker: Worker) -> Preload | None:
         """Note that a worker is in use. If it was a spare, this gives the supply to refill."""
@@ -183,19 +183,13 @@ class Pool:
         for zygote in self._zygotes:
             zygote.close()
 
-    def _order(
-        self,
-        supply: _Supply,
-        number: int,
-        special: Special | None,
-        then: Callable[[Worker | str, list[int]], object] | None,
-    ) -> None:
+    def _order(self, supply: _Supply, order: Fork, then: Callable[[Worker | str, list[int]], object] | None) -> None:
         try:
             zygote = supply.zygote or self._adopt(Zygote(), supply)
         except OSError as error:
-            self._miss(supply, number, then, f"can't start a zygote: {error.strerror}")
+            self._miss(supply, order.number, then, f"can't start a zygote: {error.strerror}")
             return
-        zygote.fork(number, special, then)
+        zygote.fork(order, then)
         if not self._is_checking:
             self._is_checking = True
             self._loop.call_later(_CHECK_SECONDS, self._replace_the_stuck)

@@ -225,7 +225,7 @@ class Supervisor:
         self.monitor.add(run)
         if (supply := self.pool.take(worker)) is not None:
             if begin.last or not self._is_quiet:
-                self.pool.refill(supply)
+                self.pool.refill(supply, is_awaited=begin.last and not self._is_quiet)
             else:
                 self.loop.call_later(_QUICK_RUN_SECONDS, partial(self.pool.refill, supply))
 

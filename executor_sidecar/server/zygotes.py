@@ -12,25 +12,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from executor_sidecar.directories import remove_tree
-from executor_sidecar.frames.channel import Channel, socket_pair
-from executor_sidecar.launch import python_command
-from executor_sidecar.worker.plan import AskExit, Exit, Fork, Plan, Report, Retire, Special
+from executor_sidecar.frames.channel import Channel
+from executor_sidecar.launch import start_zygote
+from executor_sidecar.worker.plan import AskExit, Exit, Fork, Plan, Report, Retire
 
-_ENVIRONMENT = {
-    "LANG": "C.UTF-8",
-    "USER": "codemode",
-    "PYTHONHASHSEED": "0",  # Sets iterate alike on every replica, which replay needs.
-    "PYTHONUNBUFFERED": "1",  # A kill loses no output.
-    "MPLBACKEND": "Agg",
-    "JOBLIB_MULTIPROCESSING": "0",
-    # Each of these threads would cost memory, and none may exist in a zygote.
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "MKL_NUM_THREADS": "1",
-    "NUMEXPR_NUM_THREADS": "1",
-    "ARROW_DEFAULT_MEMORY_POOL": "system",
-    "JE_ARROW_MALLOC_CONF": "background_thread:false",
-}
 # How long it may leave a fork undone: while it loads its packages, and afterwards.
 _PATIENCE_SECONDS = {False: 300, True: 10}
 _STOP_SECONDS = 5
@@ -39,8 +24,8 @@ _STOP_SECONDS = 5
 class Zygote:
     """The process, and what it has been asked. The pool reads its channel."""
 
-    def __init__(self) -> None:
-        """Start the process. It loads while the supervisor does, and then waits for `begin`."""
+    def __init__(self, started: tuple[subprocess.Popen[bytes], int] | None = None) -> None:
+        """Start the process, or adopt one. It loads while the supervisor does, and then waits for `begin`."""
         self.directory = ""
         self.is_fertile = False  # Whether it has forked a worker yet.
         self.is_lost = False
@@ -48,39 +33,20 @@ class Zygote:
         self.workers: set[Worker] = set()
         self.exit_askers: dict[int, Callable[[Exit], object]] = {}
         self.silent_since = 0.0
-        # Where this interpreter itself is found; none of the rest is the workers' business.
-        location = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONHOME") if name in os.environ}
-        ours, theirs = socket_pair()
-        self.channel = Channel(ours, Report)
-        try:
-            self._process = subprocess.Popen(
-                [*python_command("executor_sidecar.worker.zygote"), str(theirs)],
-                env=_ENVIRONMENT | location,
-                cwd="/",
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                pass_fds=[theirs],
-                start_new_session=True,
-            )
-        except OSError:
-            self.channel.close()
-            raise
-        finally:
-            os.close(theirs)
+        self._process, descriptor = started or start_zygote()
+        self.channel = Channel(descriptor, Report)
 
     def begin(self, plan: Plan) -> None:
         """Tell it how to set its workers up."""
         self.directory = plan.directory
         self.channel.send(plan)
 
-    def fork(
-        self, number: int, special: Special | None, then: Callable[[Worker | str, list[int]], object] | None
-    ) -> None:
+    def fork(self, order: Fork, then: Callable[[Worker | str, list[int]], object] | None) -> None:
         """Order a worker. `then` gets it with its descriptors, or else the reason why there is none."""
         if not self.unborn:
             self.silent_since = time.monotonic()
-        self.unborn[number] = then
-        self.channel.send(Fork(number, special))
+        self.unborn[order.number] = then
+        self.channel.send(order)
 
     def ask_exit(self, pid: int, then: Callable[[Exit], object]) -> None:
         """`then` gets the answer, also while the worker lives."""

@@ -37,6 +37,7 @@ class Fork(msgspec.Struct, tag=True):
 
     number: int
     special: Special | None = None
+    is_awaited: bool = False  # Runs come faster than workers.
 
 
 class AskExit(msgspec.Struct, tag=True):

@@ -1,7 +1,6 @@
 """A worker's life after confinement: take a job, run it, report."""
 
 import atexit
-import gc
 import linecache
 import logging
 import mmap
@@ -19,7 +18,17 @@ from msgspec import msgpack
 
 from executor_sidecar.frames import INTERRUPT, Failure, Job, Kind, Outcome
 from executor_sidecar.wire import codec
-from executor_sidecar.worker import drawing, failures, figures, javascript, loop_clock, machine, repeatable, streams
+from executor_sidecar.worker import (
+    drawing,
+    failures,
+    figures,
+    garbage,
+    javascript,
+    loop_clock,
+    machine,
+    repeatable,
+    streams,
+)
 from executor_sidecar.worker.bridge import Bridge
 from executor_sidecar.worker.hurrying import Hurry
 from executor_sidecar.worker.link import Link, Message
@@ -56,13 +65,16 @@ class Runtime:
         with self._link.looped_back():
             self._link.send([(Kind.JOB, 0, msgpack.encode(Job(self._plan.rehearsal, session=True)))])
             self._serve_job(Special(), first=True)
-        logging.shutdown()  # Every run ends with these two.
-        gc.collect()
+        logging.shutdown()  # Every run ends with these.
+        self._script.join_threads()
         linecache.cache.pop(self._script.files[0], None)
         self._script = Script(self._plan, self._bridge)
+        garbage.collect()
+        garbage.freeze()
 
-    def serve(self, extra: Special) -> NoReturn:
-        if not self._link.has_data():
+    def serve(self, extra: Special, *, is_awaited: bool) -> NoReturn:
+        """A rehearsal shortens the run but adds to the work, so a worker that runs are waiting for has none."""
+        if not (is_awaited or self._link.has_data()):
             self.rehearse()
         self._serve_job(extra, first=True)
         while True:

@@ -4,14 +4,13 @@ import ast
 import asyncio
 import builtins
 import contextvars
-import gc
 import inspect
 import sys
 import threading
 import types
 from typing import Any, TypeVar
 
-from executor_sidecar.worker import awaiting, drawing, ipython_display, magics, own_source, rewriting, shapes
+from executor_sidecar.worker import awaiting, drawing, garbage, ipython_display, magics, own_source, rewriting, shapes
 from executor_sidecar.worker.bridge import Bridge, ToolError
 from executor_sidecar.worker.failures import TimeLimitReached
 from executor_sidecar.worker.plan import Plan
@@ -68,7 +67,7 @@ class Script:
         self._earlier_ids = dict(zip(self.globals, map(id, self.globals.values()), strict=False))
 
         tree = magics.parse(source, filename)
-        self._validator.check(tree)
+        self._validator.check(tree, source)
         self._statements = tree.body if "result" in source else []
         if "IPython" in source:
             ipython_display.redirect_imports(tree)
@@ -161,4 +160,4 @@ class Script:
         self._final_expression = None
         for name in reversed(list(self.globals)):
             self.globals.pop(name, None)
-        gc.collect()
+        garbage.collect()

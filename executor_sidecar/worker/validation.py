@@ -19,9 +19,12 @@ class Validator:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._aliases: dict[str, str] = {}  # Local name to dotted origin, kept across a session's steps.
+        self._blocks_a_builtin = any("." not in pattern for pattern in plan.blocked_calls)
 
-    def check(self, tree: ast.Module) -> None:
+    def check(self, tree: ast.Module, source: str) -> None:
         """Raise RejectedError for the first blocked import or call."""
+        if source.isascii() and not ("import" in source or self._aliases or self._blocks_a_builtin):
+            return  # No name in it can lead to a module, and the walk costs more than compiling does.
         nodes = [node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom | ast.Call)]
         for node in sorted(nodes, key=lambda node: node.lineno):
             match node:

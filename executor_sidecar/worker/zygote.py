@@ -1,10 +1,12 @@
 """The process that workers are forked from. It has no gRPC, no threads and no secrets, and sees no code."""
 
+import _socket
 import gc
 import os
 import select
 import signal
 import socket
+import struct
 import sys
 import traceback
 from contextlib import suppress
@@ -13,12 +15,13 @@ from typing import NoReturn
 from msgspec import msgpack
 
 from executor_sidecar.directories import remove_tree
-from executor_sidecar.worker import environment, kernel, runtime
+from executor_sidecar.worker import environment, garbage, kernel, runtime
 from executor_sidecar.worker.confinement import LINK_DESCRIPTOR, Confinement
 from executor_sidecar.worker.plan import AskExit, Born, Exit, Fork, Order, Plan, Retire, Special, Stillborn
 
 _MAX_ORDER_BYTES = 1 << 17
 _REAP_INTERVAL = 0.05
+_RIGHTS = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS)
 _NO_EXTRAS = Special()
 _REHEARSALS = 10  # Enough for the interpreter to specialise that code here, and not in each worker.
 
@@ -33,7 +36,7 @@ def main() -> None:
     gc.collect()
     gc.freeze()  # A collection in a worker would otherwise copy every page.
     zygote = Zygote(plan)
-    gc.freeze()
+    garbage.freeze()
     try:
         with suppress(ConnectionError):
             zygote.serve(orders)
@@ -72,8 +75,8 @@ class Zygote:
             if not (message := orders.recv(_MAX_ORDER_BYTES)):
                 return
             match decode(message):
-                case Fork(number, special):
-                    self._fork(number, special or _NO_EXTRAS, orders)
+                case Fork() as order:
+                    self._fork(order, orders)
                 case AskExit(pid):
                     orders.send(msgpack.encode(_exit_of(pid)))
                 case Retire(pid, directories):
@@ -86,27 +89,28 @@ class Zygote:
             os.waitpid(pid, 0)
         remove_tree(self._plan.directory)
 
-    def _fork(self, number: int, extra: Special, recipient: socket.socket) -> None:
+    def _fork(self, order: Fork, recipient: socket.socket) -> None:
         try:
             pid = self._split()
         except OSError as error:
-            recipient.send(msgpack.encode(Stillborn(number, str(error))))
+            recipient.send(msgpack.encode(Stillborn(order.number, str(error))))
             return
         if pid == 0:
-            self._become_worker(number, extra, recipient)
+            self._become_worker(order, recipient)
         self._workers.add(pid)
 
-    def _become_worker(self, number: int, extra: Special, recipient: socket.socket) -> NoReturn:
+    def _become_worker(self, order: Fork, recipient: socket.socket) -> NoReturn:
+        extra = order.special or _NO_EXTRAS
         try:
             # A session of its own would be a scheduling group too, where no priority counts against other workers.
             os.setpgid(0, 0)
             kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGKILL)
             if os.getppid() != self._pid:
                 os._exit(1)
-            work, home = self._move_in(number, recipient)
+            work, home = self._move_in(order.number, recipient)
             self._confinement.apply([work, home], extra)
             environment.prepare_worker(work, home, extra.libraries)
-            self._runtime.serve(extra)
+            self._runtime.serve(extra, is_awaited=order.is_awaited)
         except ConnectionError:  # The supervisor has closed, and wants no worker.
             pass
         except BaseException:
@@ -123,12 +127,12 @@ class Zygote:
             os.mkdir(work, 0o700)
             os.mkdir(home, 0o700)
             os.chdir(work)
-            link = [end.detach() for end in socket.socketpair()]
+            link = [end.detach() for end in _socket.socketpair()]  # The wrapper's classes would cost pages.
             far, own = zip(link, os.pipe(), os.pipe(), strict=True)
             for descriptor in far:
                 os.set_blocking(descriptor, False)
             born = Born(number, os.getpid(), work, home, self._confinement.max_data_bytes)
-            socket.send_fds(recipient, [msgpack.encode(born)], far)
+            recipient.sendmsg([msgpack.encode(born)], [(*_RIGHTS, struct.pack("3i", *far))])
         except OSError as error:
             remains = Retire(os.getpid(), (work, home))
             recipient.send(msgpack.encode(Stillborn(number, error.strerror or "", remains)))

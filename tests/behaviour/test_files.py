@@ -94,3 +94,16 @@ def test_save_files_never_writes_through_a_link(tmp_path):
     with pytest.raises(InputError, match="link"):
         ExecutionResult(Status.OK, files={"a/b": b""}).save_files(tmp_path)
     assert not list((tmp_path / "elsewhere").iterdir())
+
+
+@pytest.mark.parametrize("ageing", ["", "gc.collect(1)", "gc.collect()", "kept = [[] for _ in range(100_000)]"])
+def test_a_writer_left_open_in_a_cycle_is_flushed_however_old_it_is(client, ageing):
+    code = f"""
+import gc
+class Report:
+    def __del__(self, open=open):
+        with open('report', 'w') as file: file.write('whole')
+report = Report(); report.itself = report
+{ageing}
+"""
+    assert client.run(code).files == {"report": b"whole"}

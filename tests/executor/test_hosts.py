@@ -147,7 +147,7 @@ def test_a_worker_inherits_no_descriptor_variable_or_memory():
 GREENLETS = """
     from gevent import monkey
     monkey.patch_all()
-    import gevent, threading, time
+    import asyncio, gevent, threading, time
     from codemode import Codemode
     client = Codemode.from_env()
     together = threading.Barrier(5)
@@ -159,7 +159,10 @@ GREENLETS = """
         print(session.run("x = 1; tools.hang()", timeout=0.3).status, session.run("x").value)
     with gevent.Timeout(0.1, False):
         client.run("while True: pass")
-    print(client.execute("2 + 2"))
+    @client.registry.register
+    async def four():
+        return await asyncio.sleep(0.01, 4)
+    print(*{client.execute("tools.four()") for _ in range(3)})
 """
 
 

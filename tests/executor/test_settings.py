@@ -231,3 +231,10 @@ def test_printing_without_end_leaves_the_sidecar_small(connect):
     before = memory(sidecar_pid(client))
     assert client.run("while True: print('x' * 100_000)", timeout=1).truncated
     assert peak_memory(sidecar_pid(client)) - before < 20e6
+
+
+def test_a_blocked_call_is_found_in_code_that_imports_nothing(connect):
+    assert connect(blocked_calls=["eval"]).run("eval('1')").status == "rejected"
+    with connect().session() as session:
+        session.run("import os")
+        assert session.run("os.system('true')").status == "rejected"
