@@ -62,6 +62,7 @@ load: .venv/.core
 
 soak: .venv/.core
 	$(BIN)/python benchmarks/soak.py
+	$(BIN)/python benchmarks/failures.py
 
 pins: $(UV)
 	$(UV) pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 \

@@ -9,7 +9,6 @@ from typing import Literal
 from codemode._util.logs import logger
 from codemode.calls.call import RAN_BUT
 from codemode.calls.shapes import shape
-from codemode.errors import CodemodeError
 from codemode.record import tries
 from codemode.record.journal import Entry, Journal
 from codemode.record.packed import arguments_of
@@ -47,7 +46,7 @@ def keep(host: Host, request: Request, journal: Journal, *, failed: bool) -> str
         if journal.earlier:
             record = _joined(host, request, journal, calls)
         kept = host.shared.tokens.keep(record, request.tenant or "", host.context, host.shared.store)
-    except CodemodeError:  # The run has had effects, so its result matters more than its token.
+    except Exception:  # The run has had effects, so its result matters more than its token.
         logger.log(logging.ERROR, "a run's record couldn't be kept for a second try", exc_info=True)
         return None
     return record.token if kept and failed else None
@@ -72,7 +71,7 @@ def shapes(host: Host, journal: Journal) -> dict[str, str]:
     for position, name in enumerate(replies):
         samples = host.config.show_samples and bool((spec := host.view.get(name)) and spec.show_samples)
         share = min(_SHAPE_LENGTH, room // (len(replies) - position))
-        with suppress(codec.CodecError):
+        with suppress(Exception):  # No result is worth losing for its description.
             values = [codec.decode(reply, envelope=1)[1] for reply in replies[name]]
             if any(value is not None for value in values):
                 described[name] = shape(values, share, samples=samples)
