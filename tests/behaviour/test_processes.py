@@ -147,6 +147,20 @@ def test_tasks_that_wait_for_tools_overlap(client, registry):
     assert client.run(code).value == [0, 1, 2]
 
 
+def test_tasks_that_sleep_overlap(client):
+    code = """
+import multiprocessing, time
+flags = multiprocessing.Array("b", 2, lock=False)
+def meet(side):
+    flags[side] = 1
+    for _ in range(400):
+        if all(flags): return True
+        time.sleep(0.01)
+multiprocessing.Pool(2).map(meet, [0, 1])
+"""
+    assert client.run(code).value == [True, True]
+
+
 def test_a_pool_pauses_for_approval_and_pays_once(client, registry):
     paid = []
     registry.register_tool("pay", lambda who, key: paid.append(who) or who, requires_approval=True)

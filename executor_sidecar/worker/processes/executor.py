@@ -25,6 +25,8 @@ _MAX_THREADS = 64
 _LOOK_SECONDS = 0.01
 _LOOKS_UNTIL_WAITING = 5
 _LOOKS_UNTIL_STARVING = 500  # A task may be spinning until another has run.
+_WAITS = frozenset({"acquire", "poll", "recv", "select", "sleep", "wait"})
+_WAITING_MODULES = ("multiprocessing.", "selectors", "threading", "executor_sidecar.worker.hurrying")
 
 _Task = tuple[Future[Any], Callable[[], Any]]
 
@@ -169,7 +171,8 @@ class ProcessPoolExecutor(Executor):
             task, used = self._running.get(first), time.clock_gettime_ns(clock)
             looks = looks + 1 if task and task is earlier_task else 0
             # Under a tenth of a core counts as waiting, so that many short waits do too.
-            idle_looks = idle_looks + 1 if task and used - earlier_used < _LOOK_SECONDS * 1e8 else 0
+            is_idle = task and used - earlier_used < _LOOK_SECONDS * 1e8 and _may_be_waiting(first)
+            idle_looks = idle_looks + 1 if is_idle else 0
             if idle_looks >= _LOOKS_UNTIL_WAITING or looks >= _LOOKS_UNTIL_STARVING:
                 self._overlapping = True
                 self._changed.notify_all()
@@ -179,6 +182,14 @@ class ProcessPoolExecutor(Executor):
                 time.sleep(_LOOK_SECONDS)
             finally:
                 self._changed.acquire()
+
+
+def _may_be_waiting(thread: threading.Thread) -> bool:
+    """On a busy machine a thread that only computes may get no core for a while. Its code tells it apart."""
+    frame = sys._current_frames().get(thread.ident or 0)
+    return frame is not None and (
+        frame.f_globals.get("__name__", "").startswith(_WAITING_MODULES) or not _WAITS.isdisjoint(frame.f_code.co_names)
+    )
 
 
 class InterpreterPoolExecutor(ProcessPoolExecutor):
