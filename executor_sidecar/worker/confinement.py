@@ -45,7 +45,8 @@ class Confinement:
         # conda keeps its time zones inside its prefix.
         time_zones = filter(None, (sysconfig.get_config_var("TZPATH") or "").split(os.pathsep))
         environment = [os.path.join(sys.prefix, name) for name in _ENVIRONMENT_DATA]
-        data = [*time_zones, *environment, *_SYSTEM_DATA.split()]
+        own_code = os.path.dirname(__file__)  # Parts of it load only when a script needs them.
+        data = [own_code, *time_zones, *environment, *_SYSTEM_DATA.split()]
         self._rules = [
             *landlock.rules([*import_paths(), *libraries, *data], landlock.READ),
             *landlock.rules(["/dev/null"], landlock.WRITE),

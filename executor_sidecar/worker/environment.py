@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from executor_sidecar.worker import drawing, figures, machine, old_kernels, patches, repeatable, streams
+from executor_sidecar.worker import drawing, figures, machine, patches, repeatable, streams
 from executor_sidecar.worker.confinement import import_paths
 from executor_sidecar.worker.plan import Plan
 
@@ -34,7 +34,10 @@ def prepare_zygote(plan: Plan) -> None:
     streams.open_as_pipes()
     if plan.confined:
         machine.install()
-        old_kernels.install(plan.landlock_abi)
+        if plan.landlock_abi < 3:
+            from executor_sidecar.worker import old_kernels
+
+            old_kernels.install(plan.landlock_abi)
         mmap.mmap = _PrivateMap  # type: ignore[misc]
     patches.install(confined=plan.confined)
     repeatable.install()  # First, so that preloaded libraries bind the same clock as later imports do.

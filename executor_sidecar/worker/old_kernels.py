@@ -3,21 +3,20 @@
 import errno
 import functools
 import os
+import shutil
 from collections.abc import Callable
 from typing import Any
 
 
 def install(landlock_abi: int) -> None:
-    """For the zygote. An ABI of 0 means no Landlock, where seccomp refuses `truncate` all the same."""
+    """For the zygote, before ABI 3. An ABI of 0 means no Landlock, where seccomp refuses `truncate` all the same."""
     if landlock_abi == 1:
         os.rename, os.replace = _across_folders(os.rename), _across_folders(os.replace)
-    if landlock_abi < 3:
-        os.truncate = _truncate
+    os.truncate = _truncate
 
 
 def _across_folders(rename: Callable[..., None]) -> Callable[..., None]:
     """ABI 1 refuses to move anything to another folder. So copy it there, and rename the copy."""
-    import shutil  # Only these kernels pay for it.
 
     @functools.wraps(rename)
     def move(src: Any, dst: Any, **folders: int | None) -> None:

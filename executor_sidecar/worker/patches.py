@@ -2,40 +2,37 @@
 
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
-from typing import Any
 
-from executor_sidecar.worker import drawing, figures, machine
-from executor_sidecar.worker.processes import executor, managers, pool, sharing, threads
-
-Patches = dict[str, Callable[[Any], None]]
+Patches = dict[str, str]  # A library's module, and the function of this package that is given it.
 
 _ALWAYS: Patches = {
-    "IPython.core.display_functions": drawing.capture_ipython,
-    "PIL.Image": drawing.capture_pillow,
-    "altair": drawing.capture_altair,
-    "bokeh.io.showing": drawing.capture_bokeh,
-    "concurrent.futures.interpreter": executor.patch_interpreters,
-    "matplotlib._text_helpers": figures.report_glyphs_once,
-    "matplotlib.figure": figures.capture_shown_alone,
-    "matplotlib.font_manager": figures.report_fonts_once,
-    "matplotlib.pyplot": figures.capture_shown,
-    "plotly.io._renderers": drawing.capture_plotly,
-    "plotly.offline.offline": drawing.capture_plotly_offline,
+    "IPython.core.display_functions": "drawing:capture_ipython",
+    "PIL.Image": "drawing:capture_pillow",
+    "altair": "drawing:capture_altair",
+    "bokeh.io.showing": "drawing:capture_bokeh",
+    "concurrent.futures.interpreter": "processes.executor:patch_interpreters",
+    "matplotlib._text_helpers": "figures:report_glyphs_once",
+    "matplotlib.figure": "figures:capture_shown_alone",
+    "matplotlib.font_manager": "figures:report_fonts_once",
+    "matplotlib.pyplot": "figures:capture_shown",
+    "plotly.io._renderers": "drawing:capture_plotly",
+    "plotly.offline.offline": "drawing:capture_plotly_offline",
 }
 _FOR_CONFINEMENT: Patches = {
-    "concurrent.futures.process": executor.patch_futures,
-    "duckdb": machine.fit_duckdb,
-    "mimetypes": machine.fit_mimetypes,
-    "multiprocessing.context": sharing.patch_context,
-    "multiprocessing.heap": sharing.patch_heap,
-    "multiprocessing.managers": managers.patch_managers,
-    "multiprocessing.pool": pool.patch_pool,
-    "multiprocessing.process": threads.patch_process,
-    "multiprocessing.shared_memory": sharing.patch_shared_memory,
-    "psutil": machine.fit_psutil,
+    "concurrent.futures.process": "processes.executor:patch_futures",
+    "duckdb": "machine:fit_duckdb",
+    "mimetypes": "machine:fit_mimetypes",
+    "multiprocessing.context": "processes.sharing:patch_context",
+    "multiprocessing.heap": "processes.sharing:patch_heap",
+    "multiprocessing.managers": "processes.managers:patch_managers",
+    "multiprocessing.pool": "processes.pool:patch_pool",
+    "multiprocessing.process": "processes.threads:patch_process",
+    "multiprocessing.shared_memory": "processes.sharing:patch_shared_memory",
+    "psutil": "machine:fit_psutil",
 }
 
 
@@ -57,8 +54,10 @@ class _PatchOnImport:
 
             def execute_and_patch(module: types.ModuleType) -> None:
                 execute(module)
+                ours, _, function = self._patches[name].partition(":")
+                patch = getattr(import_module(f".{ours}", __package__), function)
                 with suppress(AttributeError):  # It is another version, or the script's own module of that name.
-                    self._patches[name](module)
+                    patch(module)
 
             spec.loader.exec_module = execute_and_patch  # type: ignore[method-assign]
         return spec

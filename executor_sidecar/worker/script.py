@@ -8,9 +8,10 @@ import inspect
 import sys
 import threading
 import types
+from contextlib import suppress
 from typing import Any, TypeVar
 
-from executor_sidecar.worker import awaiting, drawing, garbage, ipython_display, magics, own_source, rewriting, shapes
+from executor_sidecar.worker import awaiting, drawing, garbage, own_source, rewriting, shapes
 from executor_sidecar.worker.bridge import Bridge, ToolError
 from executor_sidecar.worker.failures import TimeLimitReached
 from executor_sidecar.worker.plan import Plan
@@ -66,10 +67,12 @@ class Script:
         self.source.add(filename, source)
         self._earlier_ids = dict(zip(self.globals, map(id, self.globals.values()), strict=False))
 
-        tree = magics.parse(source, filename)
+        tree = _parse(source, filename)
         self._validator.check(tree, source)
         self._statements = tree.body if "result" in source else []
         if "IPython" in source:
+            from executor_sidecar.worker import ipython_display
+
             ipython_display.redirect_imports(tree)
         if "pytest.main" in source:
             own_source.prepare_for_pytest(tree, source)
@@ -161,3 +164,11 @@ class Script:
         for name in reversed(list(self.globals)):
             self.globals.pop(name, None)
         garbage.collect()
+
+
+def _parse(source: str, filename: str) -> ast.Module:
+    with suppress(SyntaxError):
+        return ast.parse(source, filename)
+    from executor_sidecar.worker import magics
+
+    return magics.parse(source, filename)
