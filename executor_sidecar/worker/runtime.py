@@ -56,6 +56,7 @@ class Runtime:
         self._hurry = Hurry(self._bridge.awaits_reply)
         self._interruptible = False
         self._outcome = Outcome()
+        self._rehearsal = msgpack.encode(Job(plan.rehearsal, session=True, dialect=codec.Dialect().pack()))
         # Given up when the script has used all its memory, so that this can still be reported.
         self._reserve = mmap.mmap(-1, _RESERVE_BYTES, access=mmap.ACCESS_COPY)
         signal.signal(INTERRUPT, self._interrupt)
@@ -63,7 +64,7 @@ class Runtime:
     def rehearse(self) -> None:
         """Go through a run of fixed code, so that a real one doesn't wait for its pages to be copied."""
         with self._link.looped_back():
-            self._link.send([(Kind.JOB, 0, msgpack.encode(Job(self._plan.rehearsal, session=True)))])
+            self._link.send([(Kind.JOB, 0, self._rehearsal)])
             self._serve_job(Special(), first=True)
         logging.shutdown()  # Every run ends with these.
         self._script.join_threads()
