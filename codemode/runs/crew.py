@@ -15,6 +15,7 @@ from codemode.calls.call import Job, Stage
 
 TICK_SECONDS = 0.002  # How often the caller looks at the lead.
 _STUCK_SECONDS = 0.001
+_QUIET_SECONDS = 0.01  # How long the lead may wait for the next call. Over a network, that takes a round trip.
 _QUICK_SECONDS = 0.0002  # A job that takes longer is presumed to wait for something.
 _QUICK_STREAK = 16  # After this many quick jobs, a slow one more likely met the garbage collector or the scheduler.
 
@@ -31,6 +32,7 @@ class Crew:
         self._starting: set[object] = set()
         self._working: set[object] = set()
         self._progress_at = 0.0
+        self._listener: object | None = None
 
     @property
     def is_short_handed(self) -> bool:
@@ -51,7 +53,8 @@ class Crew:
 
     def review(self) -> bool:
         """For the caller, at each tick: replace a lead that is stuck. True if it was."""
-        if self._starting or time.monotonic() - self._progress_at < _STUCK_SECONDS:
+        patience = _QUIET_SECONDS if self._listener is self.lead and not self.jobs else _STUCK_SECONDS
+        if self._starting or time.monotonic() - self._progress_at < patience:
             return False
         self.lead = None
         for place in range(len(self.jobs)):
@@ -100,7 +103,11 @@ class Crew:
 
     def _read_as_lead(self, me: object, wait: bool) -> bool:
         self._flush()
-        if self.lead is not me or not self._read(wait):
+        if self.lead is not me:
             return False
+        self._listener = me
+        if not self._read(wait):
+            return False
+        self._listener = None
         self._progress_at = time.monotonic()
         return True

@@ -190,6 +190,8 @@ def decode_small_call(payload: bytes, max_items: int) -> DecodedCall | None:
 def name_of_call(payload: bytes) -> str:
     """The text that a packed list begins with, without reading on. Raises CodecError."""
     try:
+        if payload[0] == 0x93 and 0xA0 <= payload[1] <= 0xBF:  # Nearly every call: three items, and a short name.
+            return unpack_harmless(payload[1 : payload[1] - 0xA0 + 2])  # type: ignore[no-any-return]
         if 0x90 < payload[0] <= 0x9F and type(name := first_text(memoryview(payload)[1:])) is str:
             return name
     except _MALFORMED:
