@@ -22,18 +22,25 @@ def registry_of(**tools: object) -> ComponentRegistry:
     return registry
 
 
+async def _add_async(a: int, b: int) -> int:
+    return a + b
+
+
 def calls() -> None:
     smolagents, ours = peers.smolagents(), SEQUENTIAL.format(count=1000, add="tools.add")
-    with Codemode(registry_of(add=peers.add)) as client, peers.monty() as monty, asyncio.Runner() as loop:
+    awaiting = SEQUENTIAL.format(count=1000, add="tools.add_async")
+    registry = registry_of(add=peers.add, add_async=_add_async)
+    with Codemode(registry) as client, peers.monty() as monty, asyncio.Runner() as loop:
         contenders = {
             "Codemode, 1,000 in sequence": lambda: client.run(ours).value,
             "The same, under `run_async`": lambda: loop.run(client.run_async(ours)).value,
+            "The same, with an async tool": lambda: loop.run(client.run_async(awaiting)).value,
             "Codemode, 10,000 through `map`": lambda: client.run(MAPPED.format(count=10_000)).value / 10,
             "Monty's default, 1,000 in sequence": lambda: monty(SEQUENTIAL.format(count=1000, add="add")),
             "smolagents, in the host's own process": lambda: smolagents(SEQUENTIAL.format(count=1000, add="add")),
         }
         figures = latency(contenders, 1000, rounds=20, per=1000)
-    blocking, on_loop, mapped, theirs, _ = contenders
+    blocking, on_loop, _, mapped, theirs, _ = contenders
     figures[mapped].samples[:] = [sample / 10 for sample in figures[mapped].samples]
     show("A tool call", figures)
     judge("Calls in sequence", ratio(figures, blocking, theirs), "times Monty", at_most=2)

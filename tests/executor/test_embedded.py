@@ -175,3 +175,12 @@ def test_a_rehearsal_leaves_nothing_in_a_worker(connect):
         code = f"{imports}\n[name for name in globals() if name == 'frame'], len(linecache.cache['<script>'][2])"
         result = client.run(code)
         assert (result.value, result.stdout, result.stderr) == (([], 2), "", "")
+
+
+def test_a_supervisor_that_falls_silent_is_replaced_after_executor_timeout(connect):
+    client = connect(executor_timeout=1, retry_backoff_base_ms=0)
+    client.run("1", timeout=30)
+    silent = sidecar_pid(client)
+    os.kill(silent, signal.SIGSTOP)
+    assert [client.run("2 + 2", timeout=30).value for _ in range(5)] == [4] * 5  # More runs than it left spares.
+    wait_until(lambda: not is_alive(silent))
