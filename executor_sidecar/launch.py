@@ -4,6 +4,7 @@ import _socket
 import os
 import subprocess
 import sys
+from contextlib import suppress
 
 _ZYGOTE_ENVIRONMENT = {
     "LANG": "C.UTF-8",
@@ -48,7 +49,15 @@ def start_zygote() -> tuple[subprocess.Popen[bytes], int]:
             pass_fds=[theirs.fileno()],
             start_new_session=True,
         )
+        change_scheduling(process.pid, os.SCHED_BATCH, os.SCHED_OTHER)  # Workers mustn't inherit a supervisor's.
         return process, ours.detach()
     finally:
         ours.close()
         theirs.close()
+
+
+def change_scheduling(thread: int, old: int, new: int) -> None:
+    """Change a thread's policy if it is `old`. That only saves time, so a kernel may refuse."""
+    with suppress(OSError):
+        if os.sched_getscheduler(thread) == old:
+            os.sched_setscheduler(thread, new, os.sched_param(0))

@@ -21,6 +21,7 @@ from executor_sidecar.conversation import orders
 from executor_sidecar.conversation.refusals import RefusalError
 from executor_sidecar.frames import Outcome
 from executor_sidecar.frames.channel import Channel
+from executor_sidecar.launch import change_scheduling
 from executor_sidecar.server.admission import Admission
 from executor_sidecar.server.exits import Exits
 from executor_sidecar.server.logs import Log
@@ -90,6 +91,8 @@ class Supervisor:
 
     def serve(self) -> None:
         """Follow the desk's orders until it hangs up."""
+        # An order would otherwise make this thread take the core from its sender, whose caller is waiting.
+        change_scheduling(0, os.SCHED_OTHER, os.SCHED_BATCH)
         hung_up: list[bool] = []
         self.loop.listen(self._desk, self._follow, lambda: hung_up.append(True))
         self._publish_leeway()

@@ -184,3 +184,7 @@ def test_a_supervisor_that_falls_silent_is_replaced_after_executor_timeout(conne
     os.kill(silent, signal.SIGSTOP)
     assert [client.run("2 + 2", timeout=30).value for _ in range(5)] == [4] * 5  # More runs than it left spares.
     wait_until(lambda: not is_alive(silent))
+
+
+def test_a_later_zygotes_workers_are_scheduled_as_the_host_is(client):
+    assert client.run("import numpy, os; os.sched_getscheduler(0)").value == os.sched_getscheduler(0)
