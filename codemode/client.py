@@ -381,8 +381,9 @@ def client_like(model: Codemode | None, config: ClientConfig, *, confined: bool 
     return client
 
 
-def describe(client: Codemode, tool_filter: ToolFilter = None, *, session: bool = False) -> str:
+def describe(client: Codemode, tool_filter: ToolFilter = None, *, session: bool = False, opening: str = "") -> str:
     """What a model needs to know to write a script for this client."""
     from codemode.catalogue.prompt import instructions
 
-    return instructions(client.registry.view.filtered(tool_filter), client.config, client._connection, session=session)
+    view = client.registry.view.filtered(tool_filter)
+    return instructions(view, client.config, client._connection, session=session, opening=opening)

@@ -46,13 +46,16 @@ _MAX_IN_SEARCH_MODE = 3999
 _OVERVIEWS_OWN_WORDS = 60
 
 
-def instructions(view: View, config: ClientConfig, executor: packages.Executor, *, session: bool = False) -> str:
+def instructions(
+    view: View, config: ClientConfig, executor: packages.Executor, *, session: bool = False, opening: str = ""
+) -> str:
     """How to write a script, and the tools: as stubs while they fit `max_stub_length`, else how to search them.
 
-    Under `max_description_length`, stubs beside brief instructions are preferred to a search.
+    Under `max_description_length`, stubs beside brief instructions are preferred to a search. A framework that has
+    its own rules of how code gives an answer states them in `opening`, in place of ours.
     """
     specs, budget = view.specs(), config.max_description_length or sys.maxsize
-    opening = f"{_RUNNING} {_KEPT if session else _FRESH}"
+    opening = opening or f"{_RUNNING} {_KEPT if session else _FRESH}"
     full = f"{opening}\n{_imports(config, executor, _ROOM_FOR_PACKAGES)}"
     if not specs:
         return full

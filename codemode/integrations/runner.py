@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import inspect
 import re
@@ -22,6 +23,7 @@ from codemode.catalogue.prompt import CODE_DESCRIPTION
 from codemode.client import Codemode, describe, host_of
 from codemode.errors import ExecutorOverloadedError, InputError, PauseWithdrawnError
 from codemode.record.contexts import described
+from codemode.registry.view import View
 from codemode.result import ExecutionResult, ScriptError, Status
 from codemode.session import Session
 
@@ -110,6 +112,18 @@ class Runner:
         """Frameworks copy their tools; the copies share the client."""
         return self
 
+    def on(self, client: Codemode) -> Runner:
+        """This tool with all the tools of another client. The sessions are shared, so that any can give way."""
+        other = copy.copy(self)
+        other.client, other._filter = client, None
+        return other
+
+    @property
+    def tools(self) -> View:
+        """The tools that its scripts may call."""
+        view = self.client.registry.view
+        return view if self._filter is None else view.scoped(self._filter)
+
     @property
     def description(self) -> str:
         return describe(self.client, self._filter, session=self._keeps_sessions)
@@ -154,9 +168,7 @@ class Runner:
             warnings.warn(f"on_result raised {error!r}", stacklevel=1)
         if result.error is None:
             return Answer(result, restarted)
-        registry = self.client.registry
-        view = registry if self._filter is None else registry.scoped(self._filter)
-        return Answer(result, restarted, advice(result.error, view.view))
+        return Answer(result, restarted, advice(result.error, self.tools))
 
     def _stored_id(self, context: Any, thread: object) -> str | None:
         """A thread's name may come from a browser. So the id covers the context, and a guess finds nothing."""
@@ -180,7 +192,7 @@ class Runner:
         key = (tenant, "context", context) if thread is None else (tenant, "thread", str(thread))
         with self._lock:
             found = next((known for known in self._conversations if known.key == key), None) or _Conversation(key)
-            self._conversations = [known for known in self._conversations if known is not found] + [found]
+            self._conversations[:] = [known for known in self._conversations if known is not found] + [found]
             del self._conversations[:-_CONVERSATIONS_REMEMBERED]
             restarted = found.started and found.session is None
             if found.session is None or found.session.lost:

@@ -1,0 +1,1 @@
+"""Running code by the rules of a framework's own executor: global functions, `return`, and a finish signal."""
