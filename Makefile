@@ -5,16 +5,18 @@ BIN := .venv/bin
 UV := .venv-uv/bin/uv
 FOR_BEHAVIOUR_TESTS := duckdb hypothesis plotly polars psutil pyarrow pytest pytest-timeout pytest-xdist sqlalchemy
 PROTOC := .venv-proto/bin/python -m grpc_tools.protoc -Iexecutor_sidecar/wire=proto proto/executor.proto
+FRAMEWORKS := dspy fastmcp openai_agents pydantic_ai smolagents
+FRAMEWORK_NEEDS := $(FRAMEWORKS:%=--extra %) --group frameworks
 # Trust the machine's certificate store, as pip does, so that private indexes work.
 export UV_SYSTEM_CERTS := 1
 
-.PHONY: demo test test-postgres lint proto e2e released newest conformance bench load soak pins
+.PHONY: demo test test-postgres lint proto e2e released frameworks newest conformance bench load soak pins
 
 demo: .venv/.core
 	$(BIN)/python examples/demo.py
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/e2e --ignore tests/released
+	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/e2e --ignore tests/released --ignore tests/frameworks
 
 # The store's tests again, on a PostgreSQL server that they start. It must be installed.
 test-postgres: .venv/.dev
@@ -39,6 +41,11 @@ e2e: .venv/.dev
 released: .venv/.dev
 	$(BIN)/pytest -q -n 2 tests/released
 
+# These frameworks need newer SDKs than CrewAI allows.
+frameworks: .venv-frameworks/.ready
+	.venv-frameworks/bin/mypy --cache-dir .mypy_cache/frameworks --follow-imports silent $(FRAMEWORKS:%=codemode/integrations/%*.py)
+	.venv-frameworks/bin/pytest -q -n 2 --dist loadfile tests/frameworks
+
 # The pins in constraints.txt may have no wheels for a Python this new.
 newest: | $(UV)
 	rm -rf build/newest
@@ -54,8 +61,13 @@ conformance: .venv/.dev
 	$(UV) pip install -q -p .venv -c constraints.txt seaborn
 	$(BIN)/python benchmarks/conformance.py $(DATA)
 
-bench: .venv-bench/.ready
-	PATH=$$PATH:$(CURDIR)/.venv-uv/bin .venv-bench/bin/python benchmarks/speed $(ONLY)
+bench: .venv-bench/.ready .venv-frameworks/.ready
+ifneq ($(ONLY),frameworks)
+	PATH=$$PATH:$(CURDIR)/.venv-uv/bin .venv-bench/bin/python benchmarks/speed $(filter-out frameworks,$(ONLY))
+endif
+ifneq ($(filter frameworks,$(or $(ONLY),frameworks)),)
+	PYTHONPATH=benchmarks/speed .venv-frameworks/bin/python benchmarks/frameworks.py
+endif
 
 load: .venv/.core
 	PATH=$$PATH:$(CURDIR)/.venv-uv/bin $(BIN)/python -m benchmarks.load $(ONLY)
@@ -67,6 +79,8 @@ soak: .venv/.core
 pins: $(UV)
 	$(UV) pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 \
 		--no-header --no-annotate -o constraints.txt
+	$(UV) pip compile -q pyproject.toml $(FRAMEWORK_NEEDS) --universal --python-version 3.11 \
+		--no-header --no-annotate -o tests/frameworks/constraints.txt
 
 $(UV):
 	$(PYTHON) -m venv .venv-uv
@@ -79,6 +93,12 @@ $(UV):
 
 .venv/.dev: .venv/.core constraints.txt
 	$(UV) pip install -q -p .venv --compile-bytecode -c constraints.txt -e ".[dev]"
+	touch $@
+
+.venv-frameworks/.ready: pyproject.toml tests/frameworks/constraints.txt | $(UV)
+	$(UV) venv -q --allow-existing -p .venv-uv/bin/python .venv-frameworks
+	$(UV) pip install -q -p .venv-frameworks --compile-bytecode -c tests/frameworks/constraints.txt \
+		-e . -r pyproject.toml $(FRAMEWORK_NEEDS)
 	touch $@
 
 .venv-bench/.ready: pyproject.toml | $(UV)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+NEWER_FRAMEWORKS = ["dspy", "fastmcp", "openai_agents", "pydantic_ai", "smolagents"]
 
 
 @pytest.fixture(scope="module")
@@ -37,14 +38,24 @@ def test_mcp_works_both_ways_with_release_2_of_the_sdk(with_mcp_2):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def test_the_extras_of_the_newer_frameworks_resolve_together(install):
+    _, report = install("--dry-run", f".[{','.join(NEWER_FRAMEWORKS)}]")
+    for package in ("dspy", "fastmcp", "openai-agents", "pydantic-ai-slim", "smolagents"):
+        assert f" + {package}==" in report
+
+
 def test_a_missing_extra_is_named(with_mcp_2):
-    program = """
+    program = f"""
+from functools import partial
+from importlib import import_module
 from codemode import Codemode, ConfigError
-for make in (Codemode().as_crewai_tool, Codemode().as_langchain_tool):
+imports = [partial(import_module, "codemode.integrations." + name) for name in {NEWER_FRAMEWORKS}]
+for make in (Codemode().as_crewai_tool, Codemode().as_langchain_tool, *imports):
     try:
         make()
     except ConfigError as error:
         print(error)
 """
     printed = subprocess.run([with_mcp_2 / "python", "-c", program], stdout=subprocess.PIPE, text=True).stdout
-    assert 'pip install ".[crewai]"' in printed and 'pip install ".[langchain]"' in printed
+    for extra in ("crewai", "langchain", *NEWER_FRAMEWORKS):
+        assert f'pip install ".[{extra}]"' in printed
