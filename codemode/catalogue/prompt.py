@@ -21,9 +21,11 @@ _KEPT = "Variables, imports and files are kept from one script to the next."
 _CALLING = """\
 The script reaches everything else through the global `tools`. Do as much of the task as you can in one script.
 - `tools["name"](arg=value)` calls a tool and returns its result as plain Python data, with no `await`.
-- `tools["name"].map([{"arg": 1}, {"arg": 2}])` makes many calls at once, and returns their results in order.
-- A call that fails raises `ToolError`. Calls made before an error have taken effect; don't repeat them."""
-_SECOND_TRY = " The error then gives a line to begin the corrected script with, which sees to that."
+- `tools["name"].map([{"arg": 1}, {"arg": 2}])` makes many calls at once, and returns their results in order. \
+All are made even if one fails; with `return_exceptions=True`, errors are returned in place of results.
+- A call that fails raises `ToolError`. A failed script's error lists the calls that took effect, or may have; \
+don't repeat them."""
+_SECOND_TRY = " It also gives a first line with which the whole script can safely be sent again."
 _SEARCHING = """\
 There are {count:,} tools. Don't guess their names or arguments: find them first, with a script such as
 ```python

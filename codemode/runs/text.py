@@ -18,16 +18,20 @@ _NOT_RESUMABLE = "This run outgrew max_journal_bytes, so it can't be resumed."
 _CALLS_SHOWN = 20
 _CALL_LENGTH = 200
 _MAX_JSON_BYTES = 256 << 20
-_OFFER = "To go on, send the whole script again, corrected, with this as its first line:"
+_OFFER = "To go on, send the whole script again, corrected if need be, with this as its first line:"
 _HOW_IT_WORKS = (
-    "Keep the calls marked ok, with the same arguments: they are replayed from a record, and not made again. "
-    "All others are made. Without that line, don't repeat those that took effect."
+    "Calls that were ok are then replayed from a record, and not made again. Keep them, with the same arguments: "
+    "leaving one out holds back new calls to its tool. `random` and `uuid4` give the same values again, but the clock "
+    "doesn't. A call marked error counts as not done, so it is made, like any new call. "
+    "Without that line, don't repeat the calls that took effect."
 )
 _IF_UNKNOWN = (
-    "Repeating a call whose outcome is unknown raises ToolError. Catch that, and check with a fresh read whether it "
-    f'took effect. Only if not, make it again. Write both as tools["name"]{ANEW}(...), which really calls a tool.'
+    "Sent again, a call whose outcome is unknown raises ToolError. Catch that, and check whether it took effect with a "
+    f'fresh read, tools["reader"]{ANEW}(...). Only if it didn\'t, make it with tools["name"]{ANEW}(...).'
 )
-_REPLAYED = f'Replayed from the earlier try, so the results may be old (tools["name"]{ANEW}(...) really calls a tool)'
+_REPLAYED = (
+    f'Replayed from the earlier try, so the results may be old (for a fresh read, write tools["name"]{ANEW}(...))'
+)
 
 
 def for_execute(result: ExecutionResult) -> str:
@@ -85,17 +89,21 @@ def _after_success(result: ExecutionResult) -> dict[str, str]:
     if not (held_back or replayed):
         return {}
     made = [call for call in _made(result.tool_calls) if not (call.replayed or _was_held_back(call))]
+    reasons = [call.error for call in held_back[:1] if call.error and call.error not in result.stdout]
     return {
         "The script ran to its end. Calls made now": _listing(made) or "none",
         _REPLAYED: _listing(replayed),
-        "Calls that were held back": f"{_listing(held_back)}\n{held_back[0].error}" if held_back else "",
+        "Calls that were held back": "\n".join([_listing(held_back), *reasons]),
     }
 
 
 def _after_failure(result: ExecutionResult) -> dict[str, str]:
     warning = "" if result.continue_token else " (don't repeat those that took effect)"
     shapes = (f"- {_on_one_line(name)}: {shape}" for name, shape in result.result_shapes.items())
-    return {f"Calls already made{warning}": calls_made(result.tool_calls), "What the tools returned": "\n".join(shapes)}
+    return {
+        f"Calls already made{warning}": calls_made(result.tool_calls),
+        "What the tools returned (shapes, with each tool's results merged)": "\n".join(shapes),
+    }
 
 
 def calls_made(calls: list[ToolCall]) -> str:
@@ -136,7 +144,7 @@ def _listing(calls: list[ToolCall]) -> str:
 def _status(call: ToolCall) -> str:
     if call.status == "unknown":
         return "unknown, it may have taken effect"
-    return "ok, replayed" if call.replayed else "not made" if _was_held_back(call) else call.status
+    return "ok, replayed" if call.replayed else "held back in this try" if _was_held_back(call) else call.status
 
 
 def _on_one_line(name: str) -> str:

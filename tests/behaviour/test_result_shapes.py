@@ -26,7 +26,7 @@ class Point(NamedTuple):
 )
 def test_keys_types_lengths_and_a_sample(client, registry, value, shape):
     registry.register_tool("get", lambda: value)
-    assert f"What the tools returned:\n- get: {shape}\n" in client.run("tools.get()\n1 / 0").text
+    assert f"results merged):\n- get: {shape}\n" in client.run("tools.get()\n1 / 0").text
 
 
 def test_frames_and_arrays_show_their_columns_and_size(connect, registry):
