@@ -22,10 +22,10 @@ _CALLING = """\
 The script reaches everything else through the global `tools`. Do as much of the task as you can in one script.
 - `tools["name"](arg=value)` calls a tool and returns its result as plain Python data, with no `await`.
 - `tools["name"].map([{"arg": 1}, {"arg": 2}])` makes many calls at once, and returns their results in order. \
-All are made even if one fails; with `return_exceptions=True`, errors are returned in place of results.
-- A call that fails raises `ToolError`. A failed script's error lists the calls that took effect, or may have; \
+All are made even if one fails.
+- A call that fails raises `ToolError`. A script's error lists the calls that may have taken effect; \
 don't repeat them."""
-_SECOND_TRY = " It also gives a first line with which the whole script can safely be sent again."
+_SECOND_TRY = " It gives a first line that makes resending the script safe."
 _SEARCHING = """\
 There are {count:,} tools. Don't guess their names or arguments: find them first, with a script such as
 ```python
