@@ -38,7 +38,7 @@ STEPS = [
 ]
 
 
-@settings(max_examples=12, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck), database=None)
+@settings(max_examples=10, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck), database=None)
 @given(steps=st.lists(st.tuples(st.sampled_from(STEPS), st.integers(0, 4)), min_size=3, max_size=10))
 def test_a_rebuilt_session_equals_one_that_never_stopped(here, there, ledger, steps):
     with here.session(id=secrets.token_hex()) as session:

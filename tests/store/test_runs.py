@@ -112,7 +112,7 @@ def test_a_call_that_is_safe_to_repeat_is_made_again_under_its_id(here, there, i
 def test_a_call_that_cannot_be_written_ahead_is_not_made(here, id, ledger, registry, refuse_writes):
     registry.register_tool("fill_the_disk", lambda: refuse_writes(after=1), idempotent=True)
     code = "tools.fill_the_disk()\ntry: tools.write(1)\nexcept ToolError: tools.write(2)"
-    with pytest.raises(StoreError, match="disk is full"):
+    with pytest.raises(StoreError, match=r"disk is full.*may have taken effect"):
         here.run(code, id=id)
     assert ledger == []
     refuse_writes(after=None)

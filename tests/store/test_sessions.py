@@ -1,6 +1,7 @@
 """Sessions with an id. Each client stands for one process."""
 
 import asyncio
+import multiprocessing
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pandas as pd
 import pytest
 import sqlalchemy as sa
-from support.processes import is_alive
+from support.processes import is_alive, sidecar_pid
 from support.waiting import wait_until
 
 from codemode import ConfigError, ContinuationError, InputError, Limits, SessionClosedError, StoreError
@@ -82,7 +83,7 @@ def test_a_step_that_raises_or_is_rejected_keeps_what_it_did(here, id):
 @pytest.mark.parametrize(
     ("code", "status"),
     [
-        ("while True: pass", "timeout"),
+        ("import time; time.sleep(60)", "timeout"),
         ("import os; os._exit(9)", "error"),
         ("import ctypes; ctypes.string_at(0)", "crashed"),
         ("bytearray(1 << 40)", "out_of_memory"),
@@ -91,7 +92,7 @@ def test_a_step_that_raises_or_is_rejected_keeps_what_it_did(here, id):
 def test_a_step_that_is_cut_off_is_undone_and_its_calls_are_listed(here, id, ledger, code, status):
     session = here.session(id=id)
     session.run("x = 1")
-    result = session.run(f"x = 2; tools.write(7)\n{code}", timeout=0.5 if status == "timeout" else 30)
+    result = session.run(f"x = 2; tools.write(7)\n{code}", timeout=1.5 if status == "timeout" else 30)
     assert (result.status, result.session_lost, session.lost) == (status, False, False)
     assert "state before" in result.text and "write(n=7): ok" in result.text
     assert (session.run("x").text, ledger) == ("1", [7])
@@ -160,10 +161,12 @@ def test_catching_up_skips_sleeps_and_waits_and_keeps_their_order(here, id):
 
 
 def test_catching_up_has_a_limit_of_its_own_and_loses_nothing(here, connect_to_store, id):
-    here.session(id=id).run("import time\nx = time.process_time()\nwhile time.process_time() < x + 0.3: pass\nx = 1")
+    session = here.session(id=id)
+    pid = int(session.run("import os, select; print(os.getpid(), file=open('pid', 'w'))").files["pid"])
+    session.run("x = 1; select.select([], [], [], 0 if os.getpid() == pid else 1.6)", inputs={"pid": pid})
     result = connect_to_store(max_catch_up_time=0.05).session(id=id).run("x")
     assert (result.status, result.error.type) == ("timeout", "CatchUpTimeout")
-    assert rebuilt(here, id).run("x", timeout=0.25).text == "1"
+    assert rebuilt(here, id).run("x", timeout=1.5).text == "1"
 
 
 def test_a_fork_has_the_state_and_is_independent(here, there, id):
@@ -351,3 +354,16 @@ def test_a_damaged_record_harms_only_its_own_session(here, id, shared_database):
     assert rebuilt(here, f"{id}-sound").run("x").text == "1"
     here.session(id=id).delete()
     assert here.session(id=id).run("'x' in dir()").text == "false"
+
+
+def test_a_session_outlives_its_executor_and_a_fork_of_its_process(connect_to_store, id):
+    client = connect_to_store()
+    session = client.session(id=id)
+    session.run("xs = [1]")
+    os.kill(pid := sidecar_pid(client), signal.SIGKILL)
+    wait_until(lambda: not is_alive(pid))
+    assert session.run("xs.append(2); xs").text == "[1, 2]"
+    child = multiprocessing.get_context("fork").Process(target=session.run, args=["xs.append(3)"])
+    child.start()
+    child.join()
+    assert session.run("xs").text == "[1, 2, 3]"

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 from codemode._util import threads
 from codemode._util.steps import Steps, either, off_loop
 from codemode._util.waiting import Bell, Turns
-from codemode.errors import CodemodeError, ConfigError
+from codemode.errors import CodemodeError, ConfigError, StoreError
 from codemode.record.store.lines import Key, Kind, checked_id
 from codemode.runs.host import Host
 
@@ -67,8 +67,10 @@ def in_turn(host: Host, key: Key, work: Callable[["Turn"], Steps[_T]], intent: s
             outcome = yield from work(turn)
             if not turn.is_over:
                 yield off_loop(turn.release, unfinished=turn.has_appended)
-        except CodemodeError:
+        except CodemodeError as error:
             yield off_loop(turn.release, unfinished=turn.has_appended)
+            if isinstance(error, StoreError) and turn.has_appended:  # A model may read this, and send its script again.
+                raise StoreError(f"{error}. The script had begun, and its calls may have taken effect") from None
             raise
         except BaseException:
             _release_at_once(turn, unfinished=intent is not None or turn.has_appended)

@@ -17,7 +17,8 @@ from codemode.runs.plan import End, Plan, Repeat
 from codemode.runs.run import Run
 from codemode.transport.link import Link
 
-_MOST_IDLE = 128  # Each holds a few descriptors, also once the executor has dropped it.
+# An idle worker holds four descriptors, also once the executor has dropped it. Together they get a quarter of ours.
+_MOST_IDLE = max(16, min(256, os.sysconf("SC_OPEN_MAX") // 16)) if hasattr(os, "sysconf") else 64
 _CONCURRENT = re.compile(r"[Tt]hread|concurrent|multiprocessing|joblib|asyncio")
 
 
