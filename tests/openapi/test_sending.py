@@ -85,10 +85,11 @@ def test_a_delete_that_fails_after_a_lost_reply_is_still_unknown(add, call, serv
     assert call().tool_calls[0].status == "unknown"
 
 
-def test_a_write_with_an_idempotency_key_is_repeated_under_the_calls_id(add, call, server):
+@pytest.mark.parametrize("given", [{}, {"Idempotency-Key": None}, {"Idempotency-Key": ""}])
+def test_a_write_with_an_idempotency_key_is_repeated_under_the_calls_id(add, call, server, given):
     add(one("post", parameters=[parameter("Idempotency-Key", "header", required=True)]))
     server.replies.append(HANG_UP)
-    result = call()
+    result = call(**given)
     assert result.success
     assert [request.headers["Idempotency-Key"] for request in server.requests] == [result.tool_calls[0].id] * 2
 
@@ -167,6 +168,16 @@ def test_credentials_follow_a_redirect_only_on_their_own_host(add, call, server)
     assert server.requests[1].headers["X-Custom"] == "mine"
     assert [request.target for request in other.requests] == ["/file", "/again"]
     assert not {"X-Custom", "Authorization", "Cookie"} & {name for one in other.requests for name in one.headers}
+
+
+@pytest.mark.parametrize(
+    ("method", "status", "sent"),
+    [("post", 301, ["POST"]), ("delete", 302, ["DELETE"]), ("post", 303, ["POST", "GET"]), ("put", 301, ["PUT"] * 2)],
+)
+def test_a_read_never_stands_in_for_a_write_that_was_redirected(add, call, server, method, status, sent):
+    add(one(method))
+    server.reply(status, Location="/things/")
+    assert (call().success, [request.method for request in server.requests]) == (len(sent) == 2, sent)
 
 
 def test_a_body_does_not_follow_a_redirect_to_another_host(add, call, server):

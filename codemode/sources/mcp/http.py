@@ -68,7 +68,8 @@ async def _trouble(response: Any) -> Exception:
         return SessionExpiredError("it no longer knows the session")
     body = " ".join(response.text.split()) if len(response.text) <= _MAX_ERROR_BODY else ""
     text = f"it answered HTTP {status} {response.reason_phrase}: {body}".removesuffix(": ")
-    return NotRunError(text) if status < 500 or status == 503 else ConnectionError(text)
+    # A 503 is no proof that nothing ran: a proxy such as Envoy answers so when the server hangs up in mid-call.
+    return NotRunError(text) if status < 500 else ConnectionError(text)
 
 
 class _AnyAuth(httpx.Auth):  # type: ignore[misc]

@@ -61,7 +61,9 @@ def draft(
     headers = {"Accept": operation.accept}
     pairs: dict[str, list[tuple[str, str]]] = {"query": [], "cookie": []}
     for one in operation.parameters:
-        value = jsonable(arguments.get(one.keyword, call_id if one.is_idempotency_key else None))
+        value = jsonable(arguments.get(one.keyword))
+        if one.is_idempotency_key and not styles.text(value).strip():
+            value = call_id  # The request may be sent again, which is safe only with a key.
         if value is None and one.place != "path":
             continue
         value = styles.as_json(value) if one.as_json else value

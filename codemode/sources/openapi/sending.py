@@ -181,7 +181,11 @@ class _Call:
             if not response.next_request:
                 break
             method, url = response.next_request.method, response.next_request.url
-            if method != draft.method:  # This redirect leads to the result of a write, and doesn't repeat it.
+            if method != draft.method:
+                # A 303 leads to the result of a write, as a 302 after a POST does by custom. After any other,
+                # the write wasn't made, and the answer to a GET would pass for its success.
+                if response.status_code != 303 and (response.status_code, draft.method) != (302, "POST"):
+                    break
                 self.was_carried_out = True
                 draft = Draft(method, url, {"Accept": draft.headers["Accept"]}, draft.cookies, None)
             if not same_origin(response.request.url, url):
@@ -200,7 +204,8 @@ class _Call:
     def complaint(self, response: httpx.Response) -> str:
         status = f"HTTP {response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}".strip()
         if response.next_request:
-            return f"{status}: the redirect to {response.next_request.url.host} isn't followed"
+            target = response.next_request.url
+            return f"{status}: the redirect to {target.scheme}://{target.host} isn't followed; has base_url moved?"
         if wait := response.headers.get("retry-after"):
             status += f" (Retry-After: {wait[:40]})"
         return f"{status}: {shorten(self.secrets.in_error(response.text.strip()), _MAX_ERROR_BODY)}".removesuffix(": ")
