@@ -105,6 +105,10 @@ class Secrets:
         self._values |= _spellings([unquote(parts.password or "")])
         self.note(parse_qsl(parts.query))
 
+    def note_path(self, url: str) -> None:
+        """Remember the steps of a URL's path that look like keys. Some services have no other credential."""
+        self.note(("", step) for step in re.split("[/:]", unquote(urlsplit(url).path)))
+
     def in_error(self, text: str) -> str:
         """The text without them."""
         return str(_hide(text, _longest_first(self._values | self._added | self._possible, _SHORTEST_IN_ERRORS)))

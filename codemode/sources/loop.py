@@ -47,10 +47,10 @@ def finish(closing: Coroutine[Any, Any, object]) -> None:
 
 
 def _without_keys(record: logging.LogRecord) -> bool:
-    """httpx logs each URL whole, and a key may be in its query or before its host."""
+    """httpx logs each URL whole, and a key may be in its path, in its query or before its host."""
     if _ours.get() and isinstance(record.args, tuple):
         record.args = tuple(
-            part.copy_with(userinfo=b"", query=None) if hasattr(part, "copy_with") else part for part in record.args
+            part.copy_with(userinfo=b"", raw_path=b"/") if hasattr(part, "copy_with") else part for part in record.args
         )
     return True
 
@@ -58,7 +58,7 @@ def _without_keys(record: logging.LogRecord) -> bool:
 def _without_noise(record: logging.LogRecord) -> bool:
     """The MCP SDK logs a traceback for each stray line and each failed login. We report both in our own words.
 
-    Its debug lines hold whole URLs and messages, and so credentials.
+    Its debug lines, and httpcore's, hold whole URLs, headers and messages, and so credentials.
     """
     return not (_ours.get() and (record.exc_info or record.levelno <= logging.DEBUG))
 
@@ -67,4 +67,6 @@ def _without_noise(record: logging.LogRecord) -> bool:
 for _name in ("httpx", "httpx2"):
     logging.getLogger(_name).addFilter(_without_keys)
 for _name in ("mcp.client.stdio", "mcp.client.sse", "mcp.client.streamable_http", "mcp.client.auth.oauth2"):
+    logging.getLogger(_name).addFilter(_without_noise)
+for _name in ("httpcore.http11", "httpcore2.http11"):
     logging.getLogger(_name).addFilter(_without_noise)

@@ -100,6 +100,24 @@ def test_a_credential_reaches_no_script_and_no_log(add, client, url, caplog, opt
     assert "s3cret" not in f"{[result.text for result in results]} {logged} {server.definition!r}"
 
 
+def test_a_key_in_the_urls_path_reaches_no_error_and_no_log(add, caplog):
+    with Recorder() as server, caplog.at_level(logging.DEBUG), pytest.raises(ConfigError) as refused:
+        for _ in range(2):
+            server.reply(404, f"Cannot POST /s/{TOKEN}/mcp".encode())
+        add(url=f"{server.url}/s/{TOKEN}/mcp")
+    assert "/s/[credential]/mcp" in str(refused.value) and "s3cret" not in caplog.text
+
+
+def test_a_call_that_a_proxy_answers_with_503_may_have_run(add, client, url):
+    class Proxy(httpx.Auth):
+        def auth_flow(self, request):
+            response = yield request
+            response.status_code = 503 if b"tools/call" in request.content else response.status_code
+
+    add("s", url=url, auth=Proxy())
+    assert client.run("tools.s.add(1, 2)").tool_calls[0].status == "unknown"
+
+
 def test_only_variables_that_hold_secrets_are_hidden_in_results(add, client):
     plain = {"GIT_AUTHOR_EMAIL": "someone@example.com", "SSH_KEY_PATH": "/keys/of/this/service", "DESIGN": "x" * 20}
     secret = {name: f"{TOKEN}-{place}" for place, name in enumerate(["GITHUB_TOKEN", "apiKey", "PGPASSWORD"])}

@@ -192,7 +192,7 @@ def test_a_body_does_not_follow_a_redirect_to_another_host(add, call, server):
 def test_a_credential_that_the_server_quotes_reaches_no_script_and_no_log(add, call, server, caplog, way):
     ways = {
         "headers": {"headers": BEARER},
-        "function": {"headers": lambda context: {"X-Api-Key": TOKEN}},
+        "function": {"headers": lambda context: {"X-SubscriptionKey": TOKEN}},
         "basic": {"auth": ("me", TOKEN)},
         "auth object": {"auth": KeyInQuery()},
         "url": {"base_url": f"{server.url}?api_key={TOKEN}"},
@@ -200,10 +200,32 @@ def test_a_credential_that_the_server_quotes_reaches_no_script_and_no_log(add, c
     api = add(one(), **ways[way])
     server.reply(401, {"error": f"{TOKEN} has expired"})
     server.reply(200, {"next": f"/things?key={TOKEN.replace('/', '%2F')}"}, Link=TOKEN)
-    with caplog.at_level(logging.DEBUG, "httpx"), caplog.at_level(logging.DEBUG, "codemode"):
+    with caplog.at_level(logging.DEBUG):
         refused, paged = call(), call(full_response=True)
     assert "[credential] has expired" in refused.text and "HTTP Request" in caplog.text
     assert "s3cret" not in f"{refused.text} {refused.tool_calls} {paged.value} {caplog.text} {api.definition!r}"
+
+
+def test_a_key_in_the_base_urls_path_reaches_no_error_and_no_log(add, call, server, caplog):
+    add(one(), base_url=server.url + (path := "/bot12:s3cret0123456789abcdef"))
+    server.reply(404, f"Cannot GET {path}/things".encode())
+    with caplog.at_level(logging.INFO):
+        assert "Cannot GET /bot12:[credential]/things" in call().text
+    assert server.url in caplog.text and "s3cret" not in caplog.text
+
+
+def test_a_credential_reaches_no_continuation_and_no_store(add, connect, server, tmp_path):
+    add(one("post"), headers=lambda token: {"Authorization": f"Bearer {token}"}, requires_approval=True)
+    client = connect(store_url=f"sqlite:///{tmp_path}/store.db")
+    server.reply(200, {"you": TOKEN})
+    server.reply(401, {"expired": TOKEN})
+    result, seen = client.run("tools.api.op(full_response=tools.api.op() is None)", id="a", context=TOKEN), b""
+    while result.continuation:
+        seen += result.continuation
+        result = client.resume(result.continuation, approve=[result.pending[0].id], context=TOKEN)
+    seen += b"".join(file.read_bytes() for file in tmp_path.glob("store.db*"))
+    assert "__continue__" in result.text and "s3cret" not in result.text
+    assert b"[credential]" in seen and b"s3cret" not in seen
 
 
 def test_a_header_of_any_other_name_is_hidden_in_errors_and_kept_in_results(add, call, server):

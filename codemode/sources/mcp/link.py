@@ -45,6 +45,8 @@ class Link:
         self.secrets = Secrets()
         self.secrets.note([*headers.items(), *definition.env.items()])
         self.secrets.note_url(definition.url or "")
+        if definition.auth != "oauth":  # There the path is no key, and the command that mends a login needs it.
+            self.secrets.note_path(definition.url or "")
         self.used_at = time.monotonic()
         self._definition = definition
         self._headers = headers

@@ -109,6 +109,8 @@ class Sender:
         call = _Call(self._client, how.auth, draft, credentials, Secrets(), limit)
         for url in (how.base_url, how.document):
             call.secrets.note_url(url if isinstance(url, str) else "")
+        call.secrets.note((credentials or {}).items())
+        call.secrets.note_path(how.base_url or "")
         deadline = asyncio.get_running_loop().time() + how.call_timeout
         in_doubt = False  # Whether some try may have reached the server, and no answer has said so.
         for attempt in range(1 + how.retries * repeatable):
@@ -213,7 +215,6 @@ class _Call:
     async def _send(self, draft: Draft, trusted: bool) -> httpx.Response:
         headers = httpx.Headers(_OWN_HEADERS | draft.headers)
         own = httpx.Headers(self.credentials if trusted else None)
-        self.secrets.note(own.items())
         headers.update(own)
         taken = {cookie.partition("=")[0].strip() for cookie in own.get("cookie", "").split(";")}
         if cookies := [f"{name}={value}" for name, value in draft.cookies if name not in taken]:
