@@ -44,6 +44,12 @@ def test_a_list_and_a_deep_object_share_the_query(add, call, server):
     assert unquote(urlsplit(server.requests[0].target).query) == "genre=crime,poetry&year[min]=1990"
 
 
+def test_allow_reserved_spares_the_characters_that_cannot_end_a_value(add, call, server):
+    add(one(parameters=[parameter("q", allowReserved=True)]))
+    call(q="a/b:c,d&e=f#g+%2F")
+    assert server.requests[0].target == "/things?q=a/b:c,d%26e%3Df%23g%2B%252F"
+
+
 def test_values_stay_values_in_a_query_a_header_and_a_cookie(add, call, server):
     as_json = {"name": "filter", "in": "query", "content": {"application/json": {"schema": {"type": "object"}}}}
     places = [

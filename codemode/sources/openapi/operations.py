@@ -41,6 +41,7 @@ class Parameter:
     required: bool
     style: str
     explode: bool
+    allow_reserved: bool
     as_json: bool
     schema: Node
     description: str
@@ -247,8 +248,9 @@ class Reader:
         self.schemas.check(schema)
         required = place == "path" or is_set(given.get("required"))
         explode = is_set(given.get("explode", style == "form"))
+        reserved = place == "query" and is_set(given.get("allowReserved"))
         about = note(given.get("description"))
-        return Parameter(name, name, place, required, style, explode, is_json(media_type), schema, about)
+        return Parameter(name, name, place, required, style, explode, reserved, is_json(media_type), schema, about)
 
     def _bodies(self, body: Node) -> list[Media]:
         content = _mapping(body.value, "content")

@@ -73,7 +73,7 @@ def draft(
         elif one.place == "header":
             headers |= checked_headers({one.name: styles.in_header(value, one.explode)})
         else:
-            pairs[one.place] += styles.in_query(one.name, value, one.style, one.explode)
+            pairs[one.place] += styles.in_query(one.name, value, one.style, one.explode, one.allow_reserved)
     path = PLACEHOLDER.sub(lambda name: in_path[name[1]], operation.path)
     if in_path:
         known.check(operation.method, operation.path, path)
@@ -125,7 +125,9 @@ def _form_field(name: str, value: Any, how: Mapping[str, Any]) -> list[tuple[str
     if not styled and (isinstance(value, dict) or is_json(str(how.get("contentType")))):
         value = styles.as_json(value)
     style = str(how.get("style", "form"))
-    return styles.in_query(name, value, style, is_set(how.get("explode", style == "form")))
+    return styles.in_query(
+        name, value, style, is_set(how.get("explode", style == "form")), is_set(how.get("allowReserved"))
+    )
 
 
 def _parts(name: str, value: Any, how: Mapping[str, Any], is_file: bool) -> Iterator[tuple[str, Any]]:

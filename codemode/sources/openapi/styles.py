@@ -6,9 +6,10 @@ A URI template library would cover only half of them, and none of the checks tha
 import json
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 _DELIMITERS = {"spaceDelimited": "%20", "pipeDelimited": "%7C"}
+_HARMLESS = ":/?@!$'()*,"  # The reserved characters that can't end a value in a query, or change what it decodes to.
 
 
 def text(value: Any) -> str:
@@ -39,8 +40,10 @@ def in_header(value: Any, explode: bool) -> str:
     return ",".join(_items(value, explode, text))
 
 
-def in_query(name: str, value: Any, style: str, explode: bool) -> list[tuple[str, str]]:
+def in_query(name: str, value: Any, style: str, explode: bool, allow_reserved: bool = False) -> list[tuple[str, str]]:
     """Names and values, both encoded. A form body and cookies have the same shape."""
+    if allow_reserved:
+        return [(key, quote(unquote(item), safe=_HARMLESS)) for key, item in in_query(name, value, style, explode)]
     if style == "deepObject":
         return [(escape(key), escape(item)) for key, item in _bracketed(name, value)]
     if explode and isinstance(value, dict):
