@@ -67,6 +67,7 @@ def test_what_stands_beside_structured_content_can_be_reached(add, client):
         ([text("Read one file.")], about),
         ([text(json.dumps(about)), PNG], about | {"_content": [IMAGE]}),
         ([text("Read."), {"type": "resource", "resource": file}], about | {"_content": [{"type": "resource"} | file]}),
+        ([text("[1]")], about | {"_content": [[1]]}),
         ([text("a\nb\n")], about | {"_content": ["a\nb\n"]}),
         ([text(json.dumps(about)), text("hi")], about | {"_content": ["hi"]}),
     ]

@@ -8,6 +8,7 @@ from typing import Any
 from codemode.sources.responses import from_text
 
 _REST = "_content"
+_MAX_SUMMARY = 100
 
 
 def output_schema(tool: dict[str, Any]) -> dict[str, Any] | None:
@@ -55,8 +56,8 @@ def _beyond(structured: Any, blocks: list[dict[str, Any]]) -> list[dict[str, Any
     """The blocks that say more than the structured content. Servers repeat that as text, or sum it up in a line."""
     own = [structured, *(structured.values() if isinstance(structured, dict) else ())]
     texts = [block["text"] for block in blocks if _is_text_block(block)]
-    is_line = len(texts) == 1 and "\n" not in texts[0]
-    is_summary = is_line and len(texts[0]) <= len(json.dumps(structured, ensure_ascii=False))
+    is_line = len(texts) == 1 and "\n" not in texts[0] and isinstance(from_text(texts[0]), str)
+    is_summary = is_line and len(texts[0]) <= min(_MAX_SUMMARY, len(json.dumps(structured, ensure_ascii=False)))
     return [
         block
         for block in blocks
