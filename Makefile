@@ -103,7 +103,7 @@ $(UV):
 
 .venv-bench/.ready: pyproject.toml | $(UV)
 	$(UV) venv -q --allow-existing -p .venv-uv/bin/python .venv-bench
-	$(UV) pip install -q -p .venv-bench --compile-bytecode -e . pandas sqlalchemy pydantic-monty ipykernel smolagents
+	$(UV) pip install -q -p .venv-bench --compile-bytecode -e . pandas pyarrow sqlalchemy pydantic-monty ipykernel smolagents
 	touch $@
 
 # Stubs refuse a runtime older than their generator, so this is the oldest version that pyproject.toml allows.

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import calls
 import container
+import frames
 import runs
 import timing
 
@@ -25,6 +26,7 @@ WORKS = {
         runs.pandas,
         runs.loop,
         calls.values,
+        frames.frames,
         runs.start,
         runs.memory,
         calls.growth,

@@ -124,7 +124,7 @@ def check_prelude(inputs_size: int, clock_size: int, limits: Limits) -> None:
         raise invalid(f"inputs are past the limit of {limits.max_value_bytes:,} bytes (max_value_bytes)")
 
 
-def opening_frames(start: Start, limits: Limits, timeout: float) -> list[bytes]:
+def opening_frames(start: Start, limits: Limits, timeout: float) -> list[bytes | memoryview]:
     """The frames that start a run in its worker. Raises RefusalError."""
     job = Job(
         code=start.code,

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from executor_sidecar.wire import PIECE_BYTES, pieces
+from executor_sidecar.wire import PIECE_BYTES
 
 # Tells a worker that its time is up. Scripts use SIGINT and SIGALRM themselves.
 INTERRUPT = signal.SIGXCPU
@@ -78,10 +78,15 @@ def frame(kind: Kind, data: bytes = b"", frame_id: int = 0, more: bool = False) 
     return _HEADER.pack(kind, more, frame_id, len(data)) + data
 
 
-def frames(kind: Kind, payload: bytes, frame_id: int = 0) -> list[bytes]:
+def frames(kind: Kind, payload: bytes, frame_id: int = 0) -> list[bytes | memoryview]:
+    """A payload's frames, to be written in this order. A large one isn't copied: headers and data alternate."""
     if len(payload) <= PIECE_BYTES:
         return [frame(kind, payload, frame_id)]
-    return [frame(kind, data, frame_id, more) for data, more in pieces(payload)]
+    parts: list[bytes | memoryview] = []
+    for start in range(0, len(payload), PIECE_BYTES):
+        data = memoryview(payload)[start : start + PIECE_BYTES]
+        parts += _HEADER.pack(kind, start + PIECE_BYTES < len(payload), frame_id, len(data)), data
+    return parts
 
 
 class FrameReader:

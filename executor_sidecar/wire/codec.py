@@ -18,7 +18,6 @@ from executor_sidecar.wire.values.lowering import (
     TooDeepError,
     TooLongError,
     UnsupportedError,
-    pack_lowered,
     pack_native,
 )
 from executor_sidecar.wire.values.reading import NeedsCareError, Reader, first_text, unpack_harmless
@@ -86,7 +85,7 @@ def encode(
             lowering.released, lowering.losses = False, losses
             lowering.keep_names, lowering.keep_frames = keep_names, dialect.keep_frames
         try:
-            payload = pack_lowered(lowering.lower(value, max_depth))
+            payload = lowering.pack(value, max_depth)
         except UnsupportedError as error:
             path = error.path[:-1] if envelope and type(value) is list else error.path
             where = place + "".join(f"[{key!r}]" for key in reversed(path))

@@ -5,12 +5,15 @@ import select
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from executor_sidecar.frames import FrameReader, Kind, frames
 from executor_sidecar.wire import PIECE_BYTES
+from executor_sidecar.wire.buffers import LargeBuffer
 from executor_sidecar.worker.confinement import LINK_DESCRIPTOR
 
 _RECEIVE_BYTES = 1 << 16  # A larger buffer would be mapped anew for each read.
+_VALUES = (Kind.REPLY, Kind.INPUTS)
 
 Message = tuple[int, int, bytes]  # kind, id, whole payload
 
@@ -19,7 +22,7 @@ class Link:
     def __init__(self) -> None:
         self._attach(LINK_DESCRIPTOR, LINK_DESCRIPTOR)
         self._reader = FrameReader()
-        self._partial: dict[tuple[int, int], list[bytes]] = {}
+        self._partial: dict[tuple[int, int], LargeBuffer] = {}
         self._sending = threading.Lock()
 
     @contextmanager
@@ -40,7 +43,7 @@ class Link:
         """Send messages in one piece, whatever other threads send."""
         outgoing = [part for kind, message_id, payload in messages for part in frames(kind, payload, message_id)]
         with self._sending:
-            for data in [b"".join(outgoing)] if len(outgoing[0]) < PIECE_BYTES else outgoing:
+            for data in [b"".join(outgoing)] if max(map(len, outgoing)) < PIECE_BYTES else outgoing:
                 unsent = memoryview(data)
                 while unsent:
                     unsent = unsent[os.write(self._outgoing, unsent) :]
@@ -59,9 +62,11 @@ class Link:
         messages = []
         for kind, more, message_id, data in self._reader.feed(received):
             if more:
-                self._partial.setdefault((kind, message_id), []).append(data)
-            elif self._partial and (parts := self._partial.pop((kind, message_id), None)):
-                messages.append((kind, message_id, b"".join([*parts, data])))
+                self._partial.setdefault((kind, message_id), LargeBuffer()).write(data)
+            elif self._partial and (whole := self._partial.pop((kind, message_id), None)):
+                whole.write(data)
+                payload: Any = whole.view()  # The codec reads a view as it does bytes.
+                messages.append((kind, message_id, payload if kind in _VALUES else bytes(payload)))
             else:
                 messages.append((kind, message_id, data))
         return messages

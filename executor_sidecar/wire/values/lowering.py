@@ -6,10 +6,11 @@ import gc
 import numbers
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from io import IOBase
+from itertools import chain
 from typing import Any
 from uuid import UUID
 
@@ -77,7 +78,13 @@ class Lowering:
     lenient: bool = False
     fallback: Callable[[Any], object] | None = None
     losses: list[str] | None = None  # Collects, in words, the names and labels that are left out.
+    has_frames: bool = False
     _hinted: AsFrame | None = None  # The argument that is being lowered.
+
+    def pack(self, value: Any, max_depth: int) -> bytes:
+        """The value's bytes."""
+        lowered = self.lower(value, max_depth)
+        return b"".join(_pieces(lowered)) if self.has_frames else pack_lowered(lowered)
 
     def lower(self, value: Any, depth_left: int, hashable: bool = False) -> Any:
         """`hashable` is true within a key or a set."""
@@ -183,7 +190,8 @@ class Lowering:
             header = pack_lowered(plainly.lower(layout, depth_left))
         except UnsupportedError as error:
             raise UnsupportedError(value, f"it holds a value of type {error.kind}") from None
-        return msgpack.Ext(scalars.FRAME, tables.join(header, data))
+        self.has_frames = True
+        return _Frame(tables.pieces(header, data))
 
     def _note(self, loss: str) -> None:
         if self.losses is not None and len(self.losses) < _MAX_LOSSES and loss not in self.losses:
@@ -238,6 +246,34 @@ class _Row:
     @property
     def lowered(self) -> Any:
         return msgpack.Ext(scalars.ROW, pack_lowered([*self.shape, self.items]))
+
+
+class _Frame:
+    """A lowered frame, whose data hasn't been copied yet."""
+
+    def __init__(self, pieces: list[Any]) -> None:
+        self.pieces = pieces
+
+    @property
+    def lowered(self) -> Any:
+        return msgpack.Ext(scalars.FRAME, b"".join(self.pieces))
+
+
+def _pieces(lowered: Any) -> Iterator[Any]:
+    """The bytes of `pack_lowered`, but a large frame in short lists and dicts is copied once, and not three times."""
+    if (
+        type(lowered) is _Frame
+        and 1 << 16 <= (size := sum(memoryview(each).nbytes for each in lowered.pieces)) < 1 << 32
+    ):
+        yield b"\xc9%b%c" % (size.to_bytes(4), scalars.FRAME)
+        yield from lowered.pieces
+    elif type(lowered) in (list, dict) and len(lowered) < 16:
+        is_list = type(lowered) is list
+        yield bytes([(0x90 if is_list else 0x80) + len(lowered)])
+        for item in lowered if is_list else chain.from_iterable(lowered.items()):
+            yield from _pieces(item)
+    else:
+        yield pack_lowered(lowered)
 
 
 def _plain_moment(value: datetime) -> datetime:

@@ -22,10 +22,10 @@ __all__ = [
     "as_library",
     "from_columns",
     "is_frame",
-    "join",
     "library_of",
     "library_of_class",
     "pack",
+    "pieces",
     "split",
     "unpack",
 ]
@@ -73,13 +73,13 @@ def pack(value: Any, wanted: Library | None) -> tuple[list[Any], list[Any]]:
         raise FrameError(str(error)[:300]) from None
 
 
-def join(header: bytes, data: list[Any]) -> bytes:
-    """A frame's bytes, from its encoded layout and its data."""
-    return b"".join([len(header).to_bytes(4), header, *data])
+def pieces(header: bytes, data: list[Any]) -> list[Any]:
+    """A frame's bytes in pieces, from its encoded layout and its data."""
+    return [len(header).to_bytes(4), header, *data]
 
 
 def split(frame: memoryview) -> tuple[memoryview, memoryview]:
-    """The reverse of `join`."""
+    """The reverse of `pieces`."""
     end = 4 + int.from_bytes(frame[:4])
     return frame[4:end], frame[end:]
 

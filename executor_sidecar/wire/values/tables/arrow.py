@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from executor_sidecar.wire.buffers import HAS_HUGE_PAGES, HUGE_PAGE, LargeBuffer
 from executor_sidecar.wire.values.tables.parts import FrameError, Sink, Source, need
 from executor_sidecar.wire.values.tables.screening import screen
 
@@ -54,16 +55,23 @@ def read(size: int, source: Source) -> Any:
     stream = source.take(size)
     if not source.trusted:
         screen(stream, source.budget)
-    # The copy aligns the buffers, and lets go of the message.
-    aligned = pa.allocate_buffer(len(stream))
-    memoryview(aligned).cast("B")[:] = stream
-    batch = pa.ipc.open_stream(aligned, options=pa.ipc.IpcReadOptions(use_threads=False)).read_next_batch()
+    batch = pa.ipc.open_stream(_aligned(stream), options=pa.ipc.IpcReadOptions(use_threads=False)).read_next_batch()
     if not source.trusted:
         batch.validate(full=True)
         for field in batch.schema:
             _bare_field(field)
         source.budget.spend(sum(_growth(array) for column in batch.columns for array in _arrays(column)))
     return batch
+
+
+def _aligned(stream: memoryview) -> Any:
+    """A copy, which also lets go of the message."""
+    if HAS_HUGE_PAGES and len(stream) > 2 * HUGE_PAGE:
+        (large := LargeBuffer()).write(stream)
+        return need("pyarrow").py_buffer(large.view())
+    buffer = need("pyarrow").allocate_buffer(len(stream))
+    memoryview(buffer).cast("B")[:] = stream
+    return buffer
 
 
 def bytes_as_objects(column: Any) -> int:
