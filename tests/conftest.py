@@ -12,6 +12,7 @@ from codemode import ClientConfig, Codemode, ComponentRegistry
 
 
 def pytest_addoption(parser):
+    parser.addoption("--fuzz-rounds", type=int, default=100, help="damaged copies of each frame in tests/wire")
     parser.addoption("--executor-config", help="a codemode.yaml that names the executor for tests/behaviour")
 
 

@@ -12,6 +12,8 @@ from executor_sidecar.wire.values.tables import arrow, polars_frames
 
 _ROWS_SHOWN = 10
 _COLUMNS_SHOWN = 50
+_NAME_LENGTH = 200
+_UNSHOWN = "(can't be shown)"
 _MAX_SHOWN_BYTES = 8 << 20
 _MAX_ROWS_BYTES = 250_000_000
 _CELLS_AT_ONCE = 20_000  # Other threads can't run while a library makes Python objects.
@@ -25,14 +27,11 @@ def description(frame: Any) -> dict[str, Any]:
         corner = frame[tuple(slice(_ROWS_SHOWN if axis < 2 else 1 + (axis < 4)) for axis in range(frame.ndim))]
         return described | {"dtype": str(frame.dtype), "first_rows": _plain(corner)}
     names, kinds, columns = _head(frame, library)
-    described["dtypes"] = dict(zip(names, map(str, kinds), strict=True))
-    if library == "pandas" and len(frame) and not isinstance(frame.index, sys.modules["pandas"].RangeIndex):
-        index = frame.index[:_ROWS_SHOWN]
+    described["dtypes"] = dict(zip(names, map(_name, kinds), strict=True))
+    if library == "pandas" and len(frame) and not _counts_rows(index := frame.index[:_ROWS_SHOWN]):
         levels = [_cells(index.get_level_values(level)) for level in range(min(index.nlevels, _COLUMNS_SHOWN))]
         labels = levels[0] if len(levels) == 1 else list(zip(*levels, strict=True))
         described["index"] = {"names": list(index.names), "first_labels": labels}
-    elif library == "pandas" and (frame.index.start, frame.index.step) != (0, 1):
-        described["index"] = {"names": [frame.index.name], "first_labels": list(frame.index[:_ROWS_SHOWN])}
     rows = zip(*map(_cells, columns), strict=True)
     return described | {"first_rows": [dict(zip(names, row, strict=True)) for row in rows]}
 
@@ -108,7 +107,7 @@ def _head(frame: Any, library: str | None) -> tuple[list[Any], list[Any], list[A
     """The names, types and first cells of the first columns."""
     if library == "pandas":
         head = frame.iloc[:_ROWS_SHOWN]
-        head = head.to_frame(str(head.name)) if head.ndim == 1 else head.iloc[:, :_COLUMNS_SHOWN]
+        head = head.to_frame(_name(head.name)) if head.ndim == 1 else head.iloc[:, :_COLUMNS_SHOWN]
         columns = [head.iloc[:, position] for position in range(head.shape[1])]
         return _distinct(_cells(head.columns)), list(head.dtypes), columns
     head = (frame.to_frame() if len(frame.shape) == 1 else frame)[:_ROWS_SHOWN]
@@ -117,9 +116,20 @@ def _head(frame: Any, library: str | None) -> tuple[list[Any], list[Any], list[A
     return _distinct(table.schema.names[:_COLUMNS_SHOWN]), kinds[:_COLUMNS_SHOWN], table.columns[:_COLUMNS_SHOWN]
 
 
+def _counts_rows(index: Any) -> bool:
+    return bool(index.names == [None] and index.dtype.kind == "i" and index.tolist() == [*range(len(index))])
+
+
 def _distinct(labels: list[Any]) -> list[str]:
-    names = [str(label) for label in labels]
+    names = [_name(label) for label in labels]
     return [name if names.index(name) == place else f"{name} ({place})" for place, name in enumerate(names)]
+
+
+def _name(label: Any) -> str:
+    try:
+        return str(label)[:_NAME_LENGTH]
+    except Exception:  # Such as an integer that Python won't print.
+        return _UNSHOWN
 
 
 def _cells(column: Any) -> list[Any]:
@@ -133,4 +143,4 @@ def _cells(column: Any) -> list[Any]:
             return ["(too large to show)"] * len(column)
         return list(column.to_pylist())
     except Exception:  # Such as a date that Python's own type can't hold.
-        return ["(can't be shown)"] * len(column)
+        return [_UNSHOWN] * len(column)

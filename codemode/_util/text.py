@@ -82,7 +82,10 @@ def jsonable(value: Any) -> Any:
         return jsonable(list(plain) if isinstance(plain, Iterator) else plain)
     if (plain := foreign.plain_form(value)) is not NotImplemented and not hasattr(value, "model_dump"):
         return jsonable(plain)  # A cell of a frame, such as NA or a number of numpy.
-    return value.isoformat() if isinstance(value, date | time) else str(value)
+    try:
+        return value.isoformat() if isinstance(value, date | time) else str(value)
+    except (NotImplementedError, ValueError, OverflowError):  # A time of pandas may lie past the year 9999.
+        return f"<{type(value).__name__}>"
 
 
 def _json_key(key: object) -> str:

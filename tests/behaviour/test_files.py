@@ -107,3 +107,24 @@ report = Report(); report.itself = report
 {ageing}
 """
     assert client.run(code).files == {"report": b"whole"}
+
+
+def test_a_directory_brings_its_regular_files_and_nothing_that_it_links_to(client, tmp_path):
+    (data := tmp_path / "data" / "deep").mkdir(parents=True)
+    for path in (data / "a.csv", data.parent / "żółw b.csv", data.parent / "c.csv", tmp_path / "secret"):
+        path.write_text(path.name)
+    (data / "link").symlink_to(tmp_path / "secret")
+    (data / "loop").symlink_to(tmp_path)
+    os.mkfifo(data / "pipe")
+    code = "from pathlib import Path\n{str(path): path.read_text() for path in Path().glob('*/**/*') if path.is_file()}"
+    result = client.run(code, files={"in/c.csv": "mine", "in": data.parent})
+    assert result.value == {"in/deep/a.csv": "a.csv", "in/żółw b.csv": "żółw b.csv", "in/c.csv": "mine"}
+    assert client.run("open('a.csv').read()", files={".": data}).value == "a.csv"
+
+
+def test_a_directory_counts_toward_the_limits_file_by_file(connect, tmp_path):
+    for name in "abc":
+        (tmp_path / name).write_bytes(bytes(10))
+    for setting in ({"max_file_count": 2}, {"max_files_bytes": 25}):
+        with pytest.raises(InputError, match=next(iter(setting))):
+            connect(**setting).run("1", files={"in": tmp_path})

@@ -93,10 +93,10 @@ def image_name(daemon):
 
 @pytest.fixture(scope="session")
 def image(user, base_image):
-    """An executor with the data packages, Node.js and one package from codemode.yaml."""
+    """An executor with the data packages, Node.js and two packages from codemode.yaml."""
 
     def build():
-        project = Project(user, packages=["tabulate>=0.9"])
+        project = Project(user, packages=["tabulate>=0.9", "polars"])
         built = project.docker("build", "--image", RUN, "--base-image", base_image, "--data", "--node")
         assert "Step 2/" in built.stderr
 

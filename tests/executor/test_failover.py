@@ -6,6 +6,7 @@ import threading
 import time
 
 import pytest
+from support.frames import assert_same, pandas_frame
 from support.processes import load_of
 from support.server import Sidecar
 
@@ -65,6 +66,18 @@ def test_a_second_try_goes_on_in_a_new_executor(connect, registry, sidecar):
     done = client.run(f"tools['__continue__']({failed.continue_token!r})" + SCRIPT)
     assert (done.value, ledger) == ("done", [0, 1, 2, 3]), done.text
     assert [call.replayed for call in done.tool_calls[1:]] == [True, True, False, False]
+
+
+def test_frames_survive_the_loss_of_the_executor(connect, registry, sidecar):
+    frame, saved = pandas_frame(), []
+    registry.register_tool("load", lambda: frame)
+    registry.register_tool("save", lambda data: saved.append(data))
+    ledger = ledger_that(registry, lambda: (sidecar.kill(), sidecar.restart()))
+    code = f"mine = tools.load()\ntools.save(mine){SCRIPT}[mine, given]"
+    result = connect(**sidecar.client_settings, keep_frames=True).run(code, inputs={"given": frame})
+    assert (ledger, len(saved)) == ([0, 1, 2, 3], 1), result.text
+    for arrived in (*saved, *result.value):
+        assert_same(arrived, frame)
 
 
 def test_a_run_goes_on_when_its_executor_is_back(connect, registry, sidecar):

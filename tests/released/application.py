@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections import namedtuple
 from datetime import date
 from decimal import Decimal
 
@@ -37,6 +38,14 @@ def calls(client):
     return [repr(result.value), result.stdout, [call.name for call in result.tool_calls]]
 
 
+def rows(client):
+    """A release without names for rows, on either side, gives plain tuples."""
+    row = namedtuple("Row", "id label")(7, "pen")
+    registry.register_tool("fetch", lambda: [row])
+    result = client.run("[given, tools.fetch(), repr(given)]", inputs={"given": row})
+    return repr(result.value)
+
+
 def failures(client):
     results = [client.run(code, timeout=1) for code in ("x = 1\ntools.broken()", "import socket", "while True: pass")]
     return [[result.status, result.error.line] for result in results[:2]] + [results[2].status]
@@ -68,5 +77,5 @@ registry = ComponentRegistry()
 for function in (invoices, double, broken, pay):
     registry.register(function)
 with Codemode.from_env(registry) as connected:
-    report = {part.__name__: part(connected) for part in (calls, failures, files, session, pause, awaited)}
+    report = {part.__name__: part(connected) for part in (calls, rows, failures, files, session, pause, awaited)}
     print(json.dumps({**report, "healthy": connected.health_check(), "msgspec": "msgspec" in connected.packages()}))

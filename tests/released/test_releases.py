@@ -4,6 +4,8 @@ import json
 import os
 import re
 import sys
+import sysconfig
+from collections import namedtuple
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
@@ -12,7 +14,7 @@ import pytest
 from support.deployments import run
 from support.server import Sidecar
 
-from codemode import ConfigError, Limits
+from codemode import CodemodeError, ConfigError, Limits
 
 HERE = Path(__file__).parent
 PAYMENTS = HERE.parent / "stored" / "payments.py"
@@ -63,6 +65,7 @@ def test_a_client_and_an_executor_of_different_releases_work_together(released, 
     row = {"to": "north", "amount": Decimal("12.50"), "due": date(2030, 5, 1), "tags": {"open"}, "scan": b"\xff"}
     assert report == {
         "calls": [f"[{row}, [0, 2, 4]]", "read\n", ["invoices", "double", "double", "double"]],
+        "rows": """[(7, 'pen'), [(7, 'pen')], "(7, 'pen')"]""",
         "failures": [["error", 2], ["rejected", 1], "timeout"],
         "files": {"out.bin": 2**21},
         "session": [None, None, 9],
@@ -92,6 +95,27 @@ def test_a_continuation_that_the_release_wrote_resumes(released):
     )
     assert answer == [["paid", "the call to pay was denied"], "answered\n"]
     assert [json.loads(line) for line in Path("ledger").read_text().splitlines()][1:] == pending[:1]
+
+
+def test_an_old_executor_refuses_frames_and_goes_on_with_a_run_that_had_rows(released, connect, registry):
+    registry.register_tool("fetch", lambda: namedtuple("Row", "id label")(7, "pen"))
+    registry.register_tool("pay", lambda to: to, requires_approval=True)
+    paused = connect().run("tools.pay(tools.fetch()[1])")
+    with Sidecar(python=released) as sidecar:
+        old = connect(**sidecar.client_settings)
+        assert old.resume(paused.continuation, approve=[paused.pending[0].id]).value == "pen"
+        with pytest.raises(CodemodeError, match="upgrade the executor"):
+            connect(**sidecar.client_settings, keep_frames=True).run("1")
+
+
+def test_a_program_gets_the_values_that_it_got_from_the_release(released):
+    packages = {"PYTHONPATH": sysconfig.get_path("purelib")}  # Only this environment has pandas.
+    old = printed(released, HERE / "values.py", **packages)
+    new = printed(sys.executable, HERE / "values.py")
+    assert old.pop("codec") != new.pop("codec")
+    assert {name: (old[name], new[name]) for name in old if old[name] != new[name]} == {
+        "value_counts": ("[2, 1]", "{7: 2, 9: 1}"),
+    }
 
 
 def test_a_project_that_the_release_set_up_is_valid(released):

@@ -22,11 +22,11 @@ def test_a_value_decodes_as_it_was_encoded(value):
 def assert_a_value_or_a_clean_error(payload):
     with suppress(codec.CodecError):
         value = codec.decode(payload)
-        assert exactly(codec.decode(codec.encode(value, LIMIT))) == exactly(value)
+        assert exactly(codec.decode(codec.encode(value, LIMIT, dialect=codec.LOSSLESS))) == exactly(value)
 
 
 @settings(seeded, max_examples=500)
-@given(st.binary() | st.builds(msgpack.Ext, st.integers(-2, 12), st.binary(max_size=20)).map(msgpack.encode))
+@given(st.binary() | st.builds(msgpack.Ext, st.integers(-2, 16), st.binary(max_size=20)).map(msgpack.encode))
 def test_arbitrary_bytes_give_a_value_or_a_clean_error(payload):
     assert_a_value_or_a_clean_error(payload)
 
@@ -40,7 +40,7 @@ def test_a_damaged_value_gives_a_value_or_a_clean_error(value, place, damage):
 
 
 @settings(seeded, max_examples=300)
-@given(st.integers(0, 10), values)
+@given(st.integers(0, 14), values)
 def test_any_value_inside_any_extension_gives_a_value_or_a_clean_error(code, value):
     assert_a_value_or_a_clean_error(msgpack.encode(msgpack.Ext(code, codec.encode(value, LIMIT))))
 

@@ -11,6 +11,7 @@ MAX_ITEMS = 5_000_000
 MAX_SAME_HASH = 100
 MAX_DIGITS = 4300  # As for Python's own conversions between integers and text, and for the same reason.
 _BYTES_PER_ITEM = 50
+_ITEMS_PER_CONTAINER = 3  # A list of pairs reaches both bounds together.
 _KEYS_AT_ONCE = 512
 _SECONDS_PER_KEY = 2e-6  # Some twenty times what it takes to file a key.
 _REMEDY = "Send less, or write it to a file"
@@ -31,6 +32,7 @@ class Budget:
         self._max_items = sys.maxsize if max_items is None else max_items
         self._max_bytes = _BYTES_PER_ITEM * max(self._max_items, MAX_ITEMS)
         self._items = -uncounted
+        self._containers = 0
         self._filing_seconds = 0.1
         self.bytes = 0
 
@@ -39,9 +41,15 @@ class Budget:
         if self._items + items > self._max_items:
             raise BoundError(f"it has more than {self._max_items:,} items, the limit (max_value_items). {_REMEDY}")
 
-    def spend(self, size: int, items: int = 0) -> None:
-        """Count `size` bytes of memory and some items."""
+    def spend(self, size: int, items: int = 0, containers: int = 0) -> None:
+        """Count `size` bytes of memory, some items, and some containers, each of which prolongs every collection."""
         self.expect(items)
+        self._containers += containers
+        if self._containers > (limit := max(self._max_items, MAX_ITEMS) // _ITEMS_PER_CONTAINER):
+            raise BoundError(
+                f"it has more than {limit:,} lists, dicts, tuples and sets, "
+                f"the limit (a third of max_value_items). {_REMEDY}"
+            )
         self._items += items
         self.bytes += size
         if self.bytes > self._max_bytes:

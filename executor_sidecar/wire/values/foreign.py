@@ -66,8 +66,13 @@ def has_labels(value: Any, released: bool = False) -> bool:
 
 
 def _is_counts(series: Any) -> bool:
-    """Whether this came from value_counts. A frame's column of the same name is a view of a two-dimensional block."""
-    if not isinstance(series.name, str) or series.name not in ("count", "proportion"):
+    """Whether this came from value_counts, and isn't a frame's column of the same name.
+
+    value_counts names its result with a literal, which is interned, where a frame's labels seldom are. And until it is
+    reordered, a column is a view of a two-dimensional block.
+    """
+    name = series.name
+    if type(name) is not str or name not in ("count", "proportion") or name is not sys.intern(name):
         return False
     is_column = getattr(series.to_numpy().base, "ndim", 1) > 1
     return not is_column and not isinstance(series.index, sys.modules["pandas"].RangeIndex)

@@ -21,6 +21,7 @@ from executor_sidecar.wire.values.bounds import MAX_DEPTH, MAX_DIGITS, MAX_SAME_
 WINDOW = 16 << 10
 _MAX_KEY_BYTES = 1786  # An integer of MAX_DIGITS digits.
 _MAX_ARGUMENT_BYTES = 16 << 10
+_MAX_INT_BYTES = 8_000_000
 _SMALL_SCALAR = 128
 _TIMESTAMP = 0xFF  # The one extension that MessagePack defines itself.
 _MAX_FIELDS = 10_000
@@ -136,7 +137,7 @@ class Reader:
             size, length = sys.getsizeof(into), length - count
             count = max(1, min(4 * count, count * WINDOW * 3 // 4 // (end - start)))
             start = end
-        self._budget.spend(sys.getsizeof(into) - size)
+        self._budget.spend(sys.getsizeof(into) - size, containers=1)
         return into, start
 
     def _some(
@@ -164,7 +165,7 @@ class Reader:
 
     def _weigh(self, level: list[Any], depth_left: int) -> None:
         """Count what msgspec has built, a level at a time, which keeps the items out of Python loops."""
-        size = items = 0
+        size = items = count = 0
         while level:
             kinds = list(map(type, level))
             size += sum(map(sys.getsizeof, level)) + 8 * len(level) + 48 * kinds.count(UUID)
@@ -178,9 +179,9 @@ class Reader:
                 size += sum(map(sys.getsizeof, {id(key): key for key in chain.from_iterable(dicts)}.values()))
                 for large in compress(dicts, map(MAX_SAME_HASH.__lt__, map(len, dicts))):
                     check_hashes(large)
-            items += sum(map(len, containers))
+            items, count = items + sum(map(len, containers)), count + len(containers)
             level = gc.get_referents(*containers)
-        self._budget.spend(size, items)
+        self._budget.spend(size, items, count)
 
     def _extension(self, code: int, data: memoryview, depth_left: int, in_key: bool) -> Any:
         if collection := _COLLECTIONS.get(code):
@@ -213,8 +214,10 @@ class Reader:
             raise BoundError(f"a Fraction in it has parts of more than {MAX_DIGITS:,} digits. Send it as a float")
         if code == scalars.BIG_INT and in_key and len(data) > _MAX_KEY_BYTES:
             raise BoundError(f"a key or a set's member in it is an integer of more than {MAX_DIGITS:,} digits")
-        if code == scalars.BIG_INT and self._for_tool and len(data) > _MAX_ARGUMENT_BYTES:
-            raise BoundError(f"an integer in it has more than {8 * _MAX_ARGUMENT_BYTES:,} bits. Send it as bytes")
+        if code == scalars.BIG_INT and len(data) > (limit := _MAX_ARGUMENT_BYTES if self._for_tool else _MAX_INT_BYTES):
+            raise BoundError(f"an integer in it has more than {8 * limit:,} bits. Send it as bytes")
+        if code == scalars.DECIMAL and len(data) > _MAX_INT_BYTES:
+            raise BoundError(f"a Decimal in it has more than {_MAX_INT_BYTES:,} digits. Round it")
         value = scalars.RAISE[code](data)
         size = sys.getsizeof(value) + len(data) * (code == scalars.FRACTION)
         if type(value) is Decimal and (self._for_tool or in_key):

@@ -111,6 +111,7 @@ def _unpack_index(layout: Any, source: Source, nested: bool = False) -> Any:
                     raise ValueError("a code of the index is out of range")
                 if len(numbers) != len(codes[0]):
                     raise ValueError("the levels of the index differ in length")
+                _count_written_out(level, numbers, source)
             return pandas.MultiIndex(levels, codes, names=[level.name for level in levels], verify_integrity=False)
         case ["plain", [name, frequency], block]:
             (values,) = _unpack_columns(block, source)
@@ -218,8 +219,23 @@ def _unpack_column(tag: Any, found: Iterator[Any], categories: Iterator[Any], so
             return pandas.arrays.IntervalArray.from_arrays(_native(next(found)), _native(next(found)), closed)
         case ["category", bool(ordered)]:
             kind = pandas.CategoricalDtype(_checked_categories(next(categories), source), ordered)
-            return pandas.Categorical.from_codes(_native(next(found)), dtype=kind)
+            column = pandas.Categorical.from_codes(_native(next(found)), dtype=kind)
+            _count_written_out(column.categories, column.codes, source)
+            return column
     raise ValueError("a column's tag is malformed")
+
+
+def _count_written_out(labels: Any, codes: Any, source: Source) -> None:
+    """A code of one byte can stand for a long text, which almost anything that is done with the column copies."""
+    if source.trusted or labels.dtype.kind in "biufmM":
+        return
+    numpy = need("numpy")
+    if hasattr(labels.dtype, "pyarrow_dtype") and labels.dtype.pyarrow_dtype.num_fields:
+        raise BoundError("a frame in it has nested values as categories or as a level of its index")
+    is_text = isinstance(labels.dtype, need("pandas").StringDtype)
+    lengths = labels.str.len().fillna(0) if is_text else [len(str(label)) for label in labels]
+    counts = numpy.bincount(codes[codes >= 0], minlength=len(labels))
+    source.budget.spend(int(counts @ numpy.asarray(lengths, "i8")))
 
 
 def _checked_categories(index: Any, source: Source) -> Any:
