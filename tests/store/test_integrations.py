@@ -13,8 +13,9 @@ from langgraph.types import Command
 from mcp import types
 from support.mcp_client import call, over_stdio
 
-from codemode import InputError, StoreError
+from codemode import ContinuationError, InputError, StoreError
 from codemode._util import steps
+from codemode.integrations.mcp.asking import OpenQuestions, Pause
 from codemode.integrations.mcp.conversations import Conversations, ScriptInConversation
 from codemode.integrations.runner import Runner
 
@@ -113,3 +114,20 @@ def test_mcp_clients_over_http_share_no_conversation_and_cannot_make_one_up(here
     for invented in ("main", "0" * 40, name[:-1], name[1:] + "0"):
         with pytest.raises(InputError, match="no such conversation"):
             run("x", invented)
+
+
+def test_the_reply_to_an_mcp_question_may_reach_another_server(here, there, ledger):
+    code, yes = "tools.pay(1)", {"approval": types.ElicitResult(action="accept", content={"approve": True})}
+    pause = Pause.of(code, steps.run(Runner(here, None, "execute").run(code, None)))
+
+    async def reply_to(client):
+        async def go_on(pause, approved):
+            return await client.resume_async(pause.continuation, approve=pause.call_ids * approved)
+
+        return await OpenQuestions(client).answered(pause.name, code, yes, go_on)
+
+    asyncio.run(OpenQuestions(here).keep(pause))
+    assert asyncio.run(reply_to(there)).success
+    with pytest.raises(ContinuationError, match="already been resumed"):
+        asyncio.run(reply_to(here))
+    assert ledger == [1]

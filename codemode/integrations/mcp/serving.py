@@ -12,7 +12,7 @@ from codemode._util import steps, threads
 from codemode._util.steps import Steps
 from codemode._util.version import VERSION
 from codemode.catalogue.search import search_text
-from codemode.errors import CodemodeError
+from codemode.errors import CodemodeError, ContinuationError
 from codemode.integrations.mcp import asking, content
 from codemode.integrations.mcp.conversations import Conversations, ScriptInConversation
 from codemode.integrations.runner import Answer, Runner, Script
@@ -32,7 +32,7 @@ class _Search(BaseModel):
 def build_server(runner: Runner, conversations: Conversations | None = None) -> Any:
     """The SDK's server, of either release. With `conversations`, each has a stored session."""
     script = ScriptInConversation if conversations else Script
-    questions = asking.OpenQuestions()
+    questions = asking.OpenQuestions(runner.client)
 
     async def list_tools() -> types.ListToolsResult:
         description = await threads.in_thread(lambda: runner.description)
@@ -82,25 +82,29 @@ async def _execute(
     """Run a script. One that was paused for a question goes on when its request comes again with the answer."""
     if (state := getattr(params, "request_state", None)) is not None:
         answer = await questions.answered(state, code, params.input_responses, partial(_go_on, runner))
+        if isinstance(answer, asking.Pause):
+            return asking.input_required(answer)
     else:
         answer = await steps.run_async(start)
     while answer.result.continuation:
+        pause = asking.Pause.of(code, answer)
         if asking.can_ask(request) and asking.asks_through_results(request):
-            return questions.ask(code, answer)
-        if (approved := await asking.elicit(request, answer.result)) is None:
+            await questions.keep(pause)
+            return asking.input_required(pause)
+        if (approved := await asking.elicit(request, pause)) is None:
             blocks = content.beside_text(answer.result, failed=True)
             return _result(f"{_NOBODY_TO_ASK}\n\n{answer.text}", blocks, failed=True)
-        answer = await _go_on(runner, answer, approved)
+        answer = await _go_on(runner, pause, approved)
     return _result(answer.text, content.beside_text(answer.result, failed=answer.failed), failed=answer.failed)
 
 
-async def _go_on(runner: Runner, paused: Answer, approved: bool) -> Answer:
-    result = paused.result
-    assert result.continuation
-    ids = [call.id for call in result.pending + result.upcoming]
-    approve, deny = (ids, []) if approved else ([], ids)
-    resuming = runner.resume(result.continuation, result.stdout, result.stderr, approve=approve, deny=deny)
-    return replace(await steps.run_async(resuming), footer=paused.footer)
+async def _go_on(runner: Runner, pause: asking.Pause, approved: bool) -> Answer:
+    approve, deny = (pause.call_ids, []) if approved else ([], pause.call_ids)
+    resuming = runner.resume(pause.continuation, pause.stdout, pause.stderr, approve=approve, deny=deny)
+    try:
+        return replace(await steps.run_async(resuming), footer=pause.footer)
+    except ContinuationError as error:  # Another process on the store may have taken the same reply.
+        raise ContinuationError(f"{error}. Its calls may have taken effect, so check before you repeat them") from None
 
 
 def _result(text: str, more: list[dict[str, Any]] | None = None, *, failed: bool = False) -> types.CallToolResult:
