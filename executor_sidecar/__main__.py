@@ -1,5 +1,6 @@
 """The executor as a service: `python -m executor_sidecar [codemode.yaml]`."""
 
+import gc
 import logging
 import os
 import signal
@@ -51,6 +52,7 @@ def serve(settings: ExecutorSettings, on_listening: Callable[[Server], None] | N
         address = server.listen(settings)
         if on_listening:  # It may add a socket, which gRPC allows only before the start.
             on_listening(server)
+        gc.freeze()  # A full collection stops every stream, and would spend most of its time on the modules.
         server.grpc.start()
         log, abi = server.executor.log, server.executor.pool.plan.landlock_abi
         log("listening", address=address, tls=settings.tls_enabled, landlock_abi=abi)

@@ -65,6 +65,15 @@ class Capacity:
         return found
 
 
+def read(path: str | Path) -> bytes:
+    """A file of the kernel's. `open` makes three times the system calls, and each hands the GIL to another thread."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return b"".join(iter(lambda: os.read(descriptor, 1 << 16), b""))
+    finally:
+        os.close(descriptor)
+
+
 def _groups(controller: str) -> list[Path]:
     """The control groups that may bind this process: its own and those above it."""
     groups: list[Path] = []
@@ -89,6 +98,6 @@ def _number(path: Path) -> int:
 
 def _text(path: Path) -> str:
     try:
-        return path.read_text(errors="replace")
+        return read(path).decode(errors="replace")
     except OSError:
         return ""

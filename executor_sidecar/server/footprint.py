@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from itertools import chain
-from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from executor_sidecar.conversation.workspace import FilesError, walk
 from executor_sidecar.frames import Failure, Outcome
+from executor_sidecar.server.capacity import read
 
 if TYPE_CHECKING:
     from executor_sidecar.server.capacity import Resource
@@ -27,7 +27,8 @@ _MAX_HIDDEN_FILES = 2
 _LEAST_MEMORY = 2 << 20  # The pages that any worker has copied from its zygote.
 _COMPUTING_SECONDS = 0.02  # Of CPU time. Until then a run that wants a core may be about to wait.
 _FIRST_SURVEY_SECONDS = 0.04  # Most runs have ended by then.
-_STATUS_FIELDS = re.compile(rb"^(RssAnon|VmPTE|VmSwap|Threads):\s*(\d+)", re.MULTILINE)
+_STATUS_FIELDS = re.compile(rb"\n(RssAnon|VmPTE|VmSwap|Threads):\s*(\d+)")
+_DELETED_MAPPINGS = re.compile(rb"^(?:\S+ ){4}(\d+) +(.*) \(deleted\)$", re.MULTILINE)  # The inode and the path.
 
 
 class Process(Protocol):
@@ -81,7 +82,7 @@ class Footprint:
         return outcome
 
     def _check_process(self) -> Outcome | None:
-        text = Path(f"/proc/{self._worker.pid}/status").read_bytes()
+        text = read(f"/proc/{self._worker.pid}/status")
         status = {name: int(number) for name, number in _STATUS_FIELDS.findall(text)}
         self._is_runnable = b"\nState:\tR" in text
         self.used["threads"] = status.pop(b"Threads", 0)
@@ -111,9 +112,10 @@ class Footprint:
                 raise FilesError(f"a run may keep {self._max_entries:,} files on disk (5 times max_file_count)")
         self.used["disk"] = used
         # Only root can learn the size of a deleted file that a mapping alone keeps, so their number is limited.
-        maps = Path(f"/proc/{worker.pid}/maps").read_bytes()
-        mapped = re.findall(rb"(\d+) +%b.* \(deleted\)$" % re.escape(os.fsencode(worker.work)), maps, re.MULTILINE)
-        if len(set(map(int, mapped)) - {status.st_ino for status in unlinked}) > _MAX_HIDDEN_FILES:
+        maps, work = read(f"/proc/{worker.pid}/maps"), os.fsencode(worker.work)
+        deleted = _DELETED_MAPPINGS.findall(maps) if b" (deleted)\n" in maps else []
+        mapped = {int(inode) for inode, path in deleted if path.startswith(work)}
+        if len(mapped - {status.st_ino for status in unlinked}) > _MAX_HIDDEN_FILES:
             raise FilesError(f"a run may keep {_MAX_HIDDEN_FILES} deleted files through mappings alone")
 
 
@@ -140,7 +142,7 @@ def _helpers_of(pid: int) -> set[str]:
 
 def _is_runnable(pid: int, thread: str) -> bool:
     try:
-        return Path(f"/proc/{pid}/task/{thread}/stat").read_bytes().rpartition(b") ")[2].startswith(b"R")
+        return read(f"/proc/{pid}/task/{thread}/stat").rpartition(b") ")[2].startswith(b"R")
     except OSError:
         return False
 
