@@ -62,7 +62,7 @@ class EmbeddedExecutor:
             raise ExecutorConnectionError(f"can't start {_NAME}: {error}") from None
         self.terms = Terms(config)
         setup = Setup(settings, self._directory, self._owner, confined)
-        self.desk = Desk(near, setup=setup, patience=config.executor_timeout)
+        self.desk = Desk(near, config.warm_workers, setup=setup, patience=config.executor_timeout)
         self._last_words: deque[str] = deque(maxlen=5)
         self._is_gone = threading.Event()
         self._listener = _thread.start_new_thread(self._pass_on_log, (log,))  # Not a Thread, as Desk explains.

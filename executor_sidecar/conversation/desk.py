@@ -27,6 +27,7 @@ from executor_sidecar.wire import HEARTBEAT_SECONDS
 from executor_sidecar.wire.messages import Description
 
 _SPARE_DESCRIPTORS = 128  # Kept free for the application.
+_CROWD = 16  # A tenant with more runs than this leaves the last spare to others.
 
 
 class Guest(Protocol):
@@ -47,6 +48,7 @@ class Ticket:
     guest: Guest
     worker: Worker | None
     has_begun: bool = False
+    spares_to_leave: int = 0
 
 
 # The ticket that it concerns, or None for the whole conversation; and the news, or None once it has its place.
@@ -56,7 +58,9 @@ Mail = tuple[Ticket | None, RefusalError | Exited | None]
 class Desk:
     """Any thread may use it. One thread of its own listens to the supervisor, however many runs there are."""
 
-    def __init__(self, descriptor: int, *, setup: orders.Setup | None = None, patience: float | None = None) -> None:
+    def __init__(
+        self, descriptor: int, warm_workers: int, *, setup: orders.Setup | None = None, patience: float | None = None
+    ) -> None:
         """`patience` is how long the supervisor may be silent while it is needed."""
         self.failure: RefusalError | None = None
         self.is_ready = False
@@ -67,6 +71,7 @@ class Desk:
         if setup:
             self._channel.send(setup)
         self._patience = patience
+        self._can_keep_a_spare = warm_workers > 1
         self._lock = threading.RLock()  # A finalizer may end a session on a thread that holds it.
         self._untold: list[Order] = []
         self._leeway = 0
@@ -93,6 +98,9 @@ class Desk:
             if not self._tickets:
                 self._needed_since = time.monotonic()
             self._tickets[ask.run] = ticket
+            if claim.tenant and len(self._tickets) > _CROWD and self._can_keep_a_spare and not ask.preload:
+                own = sum(other.ask.claim.tenant == claim.tenant for other in list(self._tickets.values()))
+                ticket.spares_to_leave = int(own > _CROWD)
             ask.taken = plain and len(self._tickets) <= self._leeway and not self._channel.is_clogged
             self._untold.append(ask)
             if ask.taken and self._find_worker(ticket):
@@ -188,7 +196,7 @@ class Desk:
     def _find_worker(self, ticket: Ticket) -> bool:
         preload = ticket.ask.preload
         spares = self._spares[preload]
-        while ticket.worker is None and spares:
+        while ticket.worker is None and len(spares) > ticket.spares_to_leave:
             if (spare := spares.popleft()).has_hung_up():
                 self._discard(spare.id, preload)
             else:
@@ -201,12 +209,14 @@ class Desk:
         return ticket.worker is not None
 
     def _shelve(self, spare: Worker) -> None:
-        if waiting := self._waiting[spare.preload]:
-            ticket = waiting.popleft()
-            ticket.worker = spare
-            ticket.guest.post((ticket, None))
-        else:
-            self._spares[spare.preload].append(spare)
+        spares, waiting = self._spares[spare.preload], self._waiting[spare.preload]
+        for ticket in waiting:
+            if len(spares) >= ticket.spares_to_leave:
+                waiting.remove(ticket)
+                ticket.worker = spare
+                ticket.guest.post((ticket, None))
+                return
+        spares.append(spare)
 
     def _discard(self, worker: int, preload: Preload) -> None:
         """The supervisor replaces it only when it is next wanted, so that a lasting fault can't spin."""

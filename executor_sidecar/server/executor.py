@@ -66,7 +66,7 @@ def running(settings: ExecutorSettings, directory: str) -> Iterator[Executor]:
     with supervising(settings, directory, Zygote(), Channel(far, list[Order])) as supervisor:
         thread = threading.Thread(target=_supervise, args=(supervisor,), name="supervisor", daemon=True)
         thread.start()
-        desk = Desk(near)
+        desk = Desk(near, settings.warm_workers)
         try:
             yield Executor(supervisor, desk)
         finally:

@@ -129,8 +129,18 @@ def test_async_runs_that_wait_for_a_slot_hold_no_thread_each(executor, registry)
 
 
 def test_with_default_settings_more_runs_may_wait_on_a_tool_than_may_compute(client, holding):
-    with holding(client, 40, running=40):
+    with holding(client.with_options(tenant="many"), 40, running=40):
         assert client.execute("1 + 1") == "2"
+
+
+def test_a_stored_session_makes_way_for_another_and_is_rebuilt(connect, registry, tmp_path):
+    calls = []
+    registry.register_tool("once", lambda: calls.append(1) or 7)
+    client = connect(store_url=f"sqlite:///{tmp_path}/store.db", max_sessions=1)
+    first, second = client.session(id="first"), client.session(id="second")
+    first.run("x = tools.once()")
+    assert second.run("2").value == 2
+    assert (first.run("x").value, calls, load_of(client).sessions) == (7, [1], 1)
 
 
 def test_the_wait_for_a_slot_is_bounded_and_the_log_names_the_tenant(connect, holding):
@@ -198,6 +208,20 @@ def test_a_chatty_script_loses_no_output(executor):
     assert executor.first.run(code, on_output=lambda _, text: shown.append(text)).stdout == expected == "".join(shown)
     result = asyncio.run(executor.first.run_async("for n in range(99): print(str(n % 10) * 50_000)\nprint('end')"))
     assert result.success and result.stdout.endswith("8\nend\n")
+
+
+def test_deleted_files_that_only_mappings_keep_are_limited(client):
+    hide = """
+import ctypes, os, time
+for name in "abc":
+    descriptor = os.open(name, os.O_RDWR | os.O_CREAT)
+    os.write(descriptor, b"x")
+    ctypes.CDLL(None).mmap(None, 1, 1, 1, descriptor, 0)
+    os.close(descriptor)
+    os.unlink(name)
+time.sleep(20)
+"""
+    assert "2 deleted files" in client.run(hide).error.message
 
 
 def test_many_files_together_are_held_to_the_limit_on_disk(executor):
