@@ -59,7 +59,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           resources:
-            # The memory limit sets how many scripts run at once: four, with these sizes.
+            # The memory limit is shared by all scripts. Near it, the executor holds new ones back.
             requests: {cpu: "1", memory: 2Gi, ephemeral-storage: 3Gi}
             limits: {cpu: "2", memory: 8Gi}
           # The kubelet's own gRPC probe can't speak TLS.
