@@ -69,7 +69,7 @@ ifneq ($(filter frameworks,$(or $(ONLY),frameworks)),)
 	PYTHONPATH=benchmarks/speed .venv-frameworks/bin/python benchmarks/frameworks.py
 endif
 
-load: .venv/.core
+load: .venv/.dev
 	PATH=$$PATH:$(CURDIR)/.venv-uv/bin $(BIN)/python -m benchmarks.load $(ONLY)
 
 soak: .venv/.core

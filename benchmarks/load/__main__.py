@@ -7,15 +7,17 @@ BASE_IMAGE names the image to build on, and CODEMODE_DOCKER_MEMORY_BYTES makes t
 import argparse
 import os
 import platform
+import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
+from pathlib import Path
 
 from benchmarks.load import executors, floods, report, waiting
 from codemode import ClientConfig, Codemode
 
 FLOODS = {flood.__name__: flood for flood in (floods.sleepers, floods.brawlers, floods.hogs)}
-WORKS = ["waiting", "thousand", *FLOODS, "frozen"]
+WORKS = ["waiting", "thousand", *FLOODS, "costly", "frozen"]
 FOR_A_THOUSAND = {"max_concurrent_runs": 1000}
 
 
@@ -26,8 +28,17 @@ def perform(work: str, first: Codemode, second: Codemode, measure: Callable[[], 
         waiting.wait_together(first, 1000 if work == "thousand" else 200, measure)
 
 
+def costly(*config_file: Path, **variables: str) -> None:
+    command = [sys.executable, "-m", "benchmarks.load.costly", *config_file]
+    failed = subprocess.run(command, cwd=executors.CHECKOUT, env=os.environ | variables).returncode
+    report.judge("no message holds the host up, or makes it grow past its bound", not failed)
+
+
 def embedded(work: str) -> None:
     print(f"\n{work}, embedded", flush=True)
+    if work == "costly":
+        costly()
+        return
     with Codemode.from_client_config(ClientConfig(**FOR_A_THOUSAND if work == "thousand" else {})) as client:
         perform(work, client, client, executors.held_by_descendants)
 
@@ -35,11 +46,13 @@ def embedded(work: str) -> None:
 def in_container(work: str, image: str) -> None:
     print(f"\n{work}, in the container", flush=True)
     settings = FOR_A_THOUSAND if work == "thousand" else {}
-    with executors.replicas(image, 2 if work == "frozen" else 1, **settings) as (group, config, _):
+    with executors.replicas(image, 2 if work == "frozen" else 1, **settings) as (group, config, config_file):
         if work == "frozen":
             from benchmarks.load.frozen import freeze_one
 
             freeze_one(group, config)
+        elif work == "costly":
+            costly(config_file, CODEMODE_EXECUTOR_URL=str(config.executor_url))
         else:
             with Codemode.from_client_config(config) as first, Codemode.from_client_config(config) as second:
                 perform(work, first, second, lambda: executors.held_by_container(group[0]))

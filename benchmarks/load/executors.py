@@ -16,7 +16,7 @@ CHECKOUT = Path(__file__).parents[2]
 
 @contextmanager
 def built_image() -> Iterator[str]:
-    """The executor's image, with the client's packages added so that it can also host an embedded executor."""
+    """The executor's image, with the data packages, and the client's so that it can host an embedded executor."""
     from packaging.requirements import Requirement
 
     from codemode.deploy import engine, images
@@ -25,7 +25,7 @@ def built_image() -> Iterator[str]:
     name, daemon = f"codemode-load-{os.getpid()}", engine.connect()
     needs = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
     base = {"base_image": image} if (image := os.environ.get("BASE_IMAGE")) else {}
-    settings = DockerSettings(image=name, packages=[Requirement(need).name for need in needs], **base)
+    settings = DockerSettings(image=name, data=True, packages=[Requirement(need).name for need in needs], **base)
     images.Builder(daemon, wheel_cache_dir=ClientConfig().wheel_cache_dir, progress=lambda _: None).build(
         settings, None
     )
@@ -54,7 +54,7 @@ def run_embedded(image: str, works: list[str]) -> bool:
 
     size = DockerSettings.from_file(None)
     options = [f"--memory={size.memory_bytes}", f"--memory-swap={size.memory_bytes}", f"--cpus={size.cpus}"]
-    options += [f"--volume={CHECKOUT}:/checkout:ro", "--workdir=/checkout", "--network=none", "--no-healthcheck"]
+    options += [f"--volume={CHECKOUT}:/checkout:ro", "--env=PYTHONPATH=/checkout", "--network=none", "--no-healthcheck"]
     command = ["python", "-m", "benchmarks.load", "--here", *works]
     return not subprocess.run(["docker", "run", "--rm", "--init", *options, image, *command]).returncode
 
