@@ -8,7 +8,7 @@
     curl -N -H 'Authorization: Bearer ada' localhost:8000/chats/1/steps -d '{"code": "tools.refund(**rows[0])"}'
     curl -N -H 'Authorization: Bearer ada' localhost:8000/chats/1/approvals -d '{"approve": ["THE_PENDING_ID"]}'
 
-A step's `code` is what your model wrote, and the answer's `text` is what it reads next.
+A step's `code` is what your model wrote, and the answer's `text` is what it reads next. docs/web.md explains the parts.
 """
 
 import asyncio
@@ -63,6 +63,8 @@ def orders() -> list[dict[str, int]]:
 @tool(requires_approval=True)
 def refund(order: int, cents: int) -> str:
     """Pay money back for an order."""
+    if not any(own["order"] == order and 0 < cents <= own["cents"] for own in orders()):
+        raise PermissionError("the company has no such order, or none that large")
     with closing(sqlite3.connect("refunds.db")) as ledger, ledger:
         ledger.execute("CREATE TABLE IF NOT EXISTS refunds (call, company, 'order', cents)")
         entry = (current_call().id, current_context().company, order, cents)
@@ -148,11 +150,28 @@ async def streamed(request, start):
         while line:
             yield json.dumps(line) + "\n"
             line = await lines.get()
-        result = task.result()
-        pending = [{"id": call.id, "tool": call.name, "arguments": call.arguments} for call in result.pending]
-        yield json.dumps({"status": result.status, "text": result.text, "pending": pending}) + "\n"
+        yield json.dumps(ending(task), default=str) + "\n"
 
     return StreamingResponse(body(first), media_type="application/x-ndjson")
+
+
+def ending(task):
+    """The last line. The status code has been sent by now, so a failure of the store or the executor is told here."""
+    try:
+        result = task.result()
+    except CodemodeError as error:
+        log.warning("a step was cut off: %s", error)
+        return {"error": "the step was cut off; the next one says which of its calls took effect"}
+    pending, upcoming = (
+        [{"id": call.id, "tool": call.name, "arguments": call.arguments} for call in calls]
+        for calls in (result.pending, result.upcoming)
+    )
+    return {"status": result.status, "text": result.text, "pending": pending, "upcoming": upcoming}
+
+
+def check_health(request):
+    """Starlette gives a plain function a thread, so the check doesn't block the loop."""
+    return Response(status_code=204 if request.state.client.health_check() else 503)
 
 
 def refusal(status, *, explain=True):
@@ -166,6 +185,7 @@ def refusal(status, *, explain=True):
 app = Starlette(
     lifespan=lifespan,
     routes=[
+        Route("/health", check_health),
         Route("/chats/{chat}", show_history),
         Route("/chats/{chat}", delete_chat, methods=["DELETE"]),
         Route("/chats/{chat}/steps", run_step, methods=["POST"]),

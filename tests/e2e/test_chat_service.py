@@ -66,7 +66,8 @@ def services(request):
 
 def test_a_conversation_outlives_every_process_and_pays_once(services):
     a, b, c = services
-    assert a.step("import pandas as pd; frame = pd.DataFrame(tools.orders()); print('read')")[0] == {"stdout": "read\n"}
+    *pieces, _ = a.step("import pandas as pd; frame = pd.DataFrame(tools.orders()); print('read')")
+    assert "".join(piece["stdout"] for piece in pieces) == "read\n"
     b.step("notes = open('notes.txt', 'w'); notes.write('so far'); total = int(frame.cents.sum())")
     c.step("frame['euros'] = frame.cents / 100")
 
