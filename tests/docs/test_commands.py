@@ -44,6 +44,8 @@ def shell(monkeypatch):
 
 @pytest.mark.parametrize("line", [line for line in COMMANDS if "codemode docker" not in line])
 def test_a_command_succeeds(line, shell, monkeypatch):
+    if "codemode store" in line:
+        monkeypatch.setenv("CODEMODE_STORE_URL", "sqlite:///codemode.db")
     with ScriptedModel(default="```python\nfrom statistics import median\n```") as model:
         monkeypatch.setenv("OPENAI_BASE_URL", model.base_url)
         monkeypatch.setenv("OPENAI_API_KEY", "unused")
