@@ -67,6 +67,8 @@ def note_class(name, kind):
         promises.update({f"{name}.{field.name}": "attribute" for field in dataclasses.fields(kind)})
     ours = [base for base in kind.__mro__ if base.__module__.startswith(("codemode", "executor_sidecar"))]
     for key in {key for base in ours for key in vars(base) if key in PROTOCOL_METHODS or not key.startswith("_")}:
+        if (name, key) == ("Session", "__init__"):  # Only `Codemode.session` makes one: it takes private objects.
+            continue
         if inspect.isfunction(member := getattr(kind, key, None)) or inspect.ismethod(member):
             note_function(f"{name}.{key}", member)
         else:
