@@ -20,7 +20,14 @@ from executor_sidecar.wire.values.lowering import (
     UnsupportedError,
     pack_native,
 )
-from executor_sidecar.wire.values.reading import NeedsCareError, Reader, first_text, unpack_harmless
+from executor_sidecar.wire.values.reading import (
+    WINDOW,
+    NeedsCareError,
+    Reader,
+    check_depth,
+    first_text,
+    unpack_harmless,
+)
 
 __all__ = [
     "LOSSLESS",
@@ -49,7 +56,8 @@ LOSSLESS = Dialect(keep_frames=True)
 DecodedCall = tuple[str, list[Any], dict[str, Any], int]
 """A tool's name, the positional and keyword arguments, and about how many bytes of memory they take."""
 
-_SMALL = 1024  # So few bytes can't hold enough of anything to matter, except levels.
+_TINY = 1024
+_SMALL = WINDOW  # So few bytes can't hold enough of anything to matter, except levels.
 _BYTES_PER_OPENER = 200
 _MAX_GROWTH = 75  # One byte can ask for an empty dict, and four for an empty set.
 # Every byte but those that may begin an array or a map.
@@ -165,7 +173,7 @@ def decode(
 
     For a script's value, give `max_items` and the run's dialect.
     """
-    if small := _decode_small(payload, max_items):
+    if small := _decode_small(payload, max_items, envelope):
         return small[0]
     frames = dialect is not None and dialect.keep_frames
     return _read(Reader(Budget(max_items), frames=frames, rows=max_items is None), payload, envelope)
@@ -173,8 +181,8 @@ def decode(
 
 def decode_call(payload: bytes, max_items: int, dialect: Dialect | None) -> DecodedCall:
     """Raises BoundError where an honest worker may have sent the call, and otherwise CodecError."""
-    if call := decode_small_call(payload, max_items):
-        return call
+    if small := _decode_small(payload, max_items, 2):
+        return _as_call(*small)
     budget = Budget(max_items, uncounted=3)
     reader = Reader(budget, frames=dialect is not None and dialect.has_frames, rows=False, for_tool=True)
     return _as_call(_read(reader, payload, 2), budget.bytes)
@@ -182,7 +190,7 @@ def decode_call(payload: bytes, max_items: int, dialect: Dialect | None) -> Deco
 
 def decode_small_call(payload: bytes, max_items: int) -> DecodedCall | None:
     """As `decode_call`, but None for a call that might take more than microseconds."""
-    small = _decode_small(payload, max_items)
+    small = _decode_small(payload, max_items, 2) if len(payload) <= _TINY else None
     return small and _as_call(*small)
 
 
@@ -209,18 +217,19 @@ def _as_call(call: Any, size: int) -> DecodedCall:
     raise CodecError("a malformed tool call")
 
 
-def _decode_small(payload: bytes, max_items: int | None) -> tuple[Any, int] | None:
+def _decode_small(payload: bytes, max_items: int | None, envelope: int) -> tuple[Any, int] | None:
     """The value and a generous guess at its memory, if it is small and needs no Reader."""
     if (size := len(payload)) > _SMALL or (max_items is not None and size > max_items):
         return None
-    if (openers := len(payload.translate(None, _NOT_OPENERS))) > MAX_DEPTH:
-        return None
     try:
-        return unpack_harmless(payload), 16 * size + _BYTES_PER_OPENER * openers
+        value = unpack_harmless(payload)
     except NeedsCareError:
         return None
     except _MALFORMED as error:
         raise _malformed(error) from None
+    if (openers := len(payload.translate(None, _NOT_OPENERS))) > MAX_DEPTH:
+        check_depth(value, MAX_DEPTH + envelope)
+    return value, 16 * size + _BYTES_PER_OPENER * openers
 
 
 def _read(reader: Reader, payload: bytes, envelope: int) -> Any:

@@ -69,6 +69,16 @@ def _harmless_extension(code: int, data: memoryview) -> Any:
 unpack_harmless: Callable[[bytes | memoryview], Any] = msgpack.Decoder(ext_hook=_harmless_extension).decode
 
 
+def check_depth(value: Any, max_depth: int) -> None:
+    """Raise BoundError if what `unpack_harmless` built has more levels."""
+    level = [value]
+    for _ in range(max_depth + 1):
+        if not (containers := list(compress(level, map(_CONTAINERS.__contains__, map(type, level))))):
+            return
+        level = gc.get_referents(*containers)
+    raise _too_deep()
+
+
 def first_text(data: memoryview) -> str | None:
     """The string that the data begins with, if it does."""
     kind, width, length = _FORMATS[data[0]]
