@@ -9,6 +9,7 @@ from typing import Any
 from executor_sidecar.wire import codec
 from executor_sidecar.wire.values import foreign, tables
 from executor_sidecar.wire.values.tables import arrow, polars_frames
+from executor_sidecar.wire.values.tables.parts import library_errors
 
 _ROWS_SHOWN = 10
 _COLUMNS_SHOWN = 50
@@ -23,9 +24,17 @@ def description(frame: Any) -> dict[str, Any]:
     """Its kind, shape, types and first rows."""
     library = tables.library_of(frame)
     described: dict[str, Any] = {"type": f"{library}.{type(frame).__name__}", "shape": list(frame.shape)}
+    try:
+        return described | _details(frame, library)
+    except Exception:  # A script can make a frame that its own library can't take apart.
+        return described | {"first_rows": _UNSHOWN}
+
+
+def _details(frame: Any, library: str | None) -> dict[str, Any]:
+    described: dict[str, Any] = {}
     if library == "numpy":
         corner = frame[tuple(slice(_ROWS_SHOWN if axis < 2 else 1 + (axis < 4)) for axis in range(frame.ndim))]
-        return described | {"dtype": str(frame.dtype), "first_rows": _plain(corner)}
+        return {"dtype": str(frame.dtype), "first_rows": _plain(corner)}
     names, kinds, columns = _head(frame, library)
     described["dtypes"] = dict(zip(names, map(_name, kinds), strict=True))
     if library == "pandas" and len(frame) and not _counts_rows(index := frame.index[:_ROWS_SHOWN]):
@@ -84,8 +93,9 @@ def _or_described(rows: Iterator[Any], frame: Any) -> Iterator[Any]:
 
 
 def _plain(value: Any) -> Any:
-    plain = foreign.plain_form(value)
-    return list(value) if plain is NotImplemented else plain
+    with library_errors("its rows can't be made"):
+        plain = foreign.plain_form(value)
+        return list(value) if plain is NotImplemented else plain
 
 
 def _bytes_as_rows(frame: Any, library: str | None) -> int:

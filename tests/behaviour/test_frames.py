@@ -210,3 +210,11 @@ def test_where_a_side_lacks_pyarrow_the_error_names_the_remedy(keeper, registry,
     for code in ("frame", "tools.take(frame)"):
         result = keeper.run(SMALL + code)
         assert (result.status, "pip install pyarrow" in result.text) == ("error", True)
+
+
+def test_a_small_frame_that_stands_for_a_huge_one_is_an_error_of_its_own_run(keeper, registry):
+    received = taking(registry, pa.Table)
+    huge = "import pyarrow as pa\nhuge = pa.table({'a': pa.Array.from_buffers(pa.null(), 2**31 - 1, [None])})\n"
+    for code in ("huge", "tools.take(huge)"):
+        result = keeper.run(huge + code)
+        assert (result.status, "bytes of the host's memory" in result.text, received) == ("error", True, [])

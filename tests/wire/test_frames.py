@@ -90,6 +90,13 @@ def test_a_large_frame_has_the_same_bytes_wherever_it_stands():
     assert encoded([large] * 16) == b"\xdc\x00\x10" + alone * 16
 
 
+def test_a_frame_that_makes_polars_panic_is_still_shown():
+    frame = from_a_script(encoded(pl.DataFrame({"needle": [1]})).replace(b"needle", b"nee\0le"))
+    assert '"shape": [1, 1]' in preview(frame, 1000)
+    with pytest.raises(codec.CodecError, match="polars can't export it"):
+        encoded(frame)
+
+
 def test_a_decoded_frame_can_be_changed():
     frame = codec.decode_trusted(encoded(PANDAS))
     frame.iloc[0] = frame.iloc[2]

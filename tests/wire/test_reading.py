@@ -65,6 +65,7 @@ def test_items_are_counted_exactly(shape):
 )
 def test_containers_and_memory_are_bounded_with_the_items(monkeypatch, value, words):
     monkeypatch.setattr(bounds, "MAX_ITEMS", 10_000)
+    monkeypatch.setattr(codec, "_SMALL", 0)
     with pytest.raises(codec.BoundError, match=words):
         codec.decode(codec.encode(value, LIMIT), max_items=10_000)
 

@@ -12,7 +12,7 @@ from typing import Any
 from executor_sidecar.wire.values.bounds import BoundError, Budget, CodecError
 from executor_sidecar.wire.values.dialect import Library
 from executor_sidecar.wire.values.tables import arrays, arrow, pandas_frames, polars_frames
-from executor_sidecar.wire.values.tables.parts import FrameError, MissingError, Sink, Source, need
+from executor_sidecar.wire.values.tables.parts import FrameError, MissingError, Sink, Source, library_errors, need
 from executor_sidecar.wire.values.tables.screening import MAX_COLUMNS
 
 __all__ = [
@@ -108,27 +108,19 @@ def as_library(value: Any, wanted: Library) -> Any:
     need(wanted)
     if library == wanted:
         return _MODULES[wanted].as_table(value) if wanted == "pyarrow" else _as_frame(value)
-    try:
+    with library_errors(f"{wanted} can't hold this frame"):
         return _MODULES[wanted].from_table(_MODULES[library].as_table(value))
-    except (ValueError, KeyboardInterrupt, SystemExit):
-        raise
-    except BaseException as error:
-        raise FrameError(f"{wanted} can't hold this frame: {str(error)[:200]}") from None
 
 
 def from_columns(columns: dict[Any, list[Any]], wanted: Library) -> Any:
     """A DataFrame or Table with the types that its library infers. Raises ValueError."""
     module = need(wanted)
-    try:
+    with library_errors(f"{wanted} can't hold these rows"):
         if wanted == "pandas":  # A column at a time, so that other threads run in between.
             return module.DataFrame({name: module.Series(cells) for name, cells in columns.items()})
         if wanted == "polars":
             return module.DataFrame([module.Series(str(name), cells, strict=False) for name, cells in columns.items()])
         return module.table({str(name): module.array(cells) for name, cells in columns.items()})
-    except (KeyboardInterrupt, SystemExit):
-        raise
-    except BaseException as error:
-        raise FrameError(f"{wanted} can't hold these rows: {str(error)[:200]}") from None
 
 
 def _as_frame(value: Any) -> Any:

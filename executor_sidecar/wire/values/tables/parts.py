@@ -1,5 +1,7 @@
 """What the code for each library shares: a frame's data, in the order in which its layout uses it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -24,6 +26,19 @@ def need(package: str) -> Any:
             f"Run `pip install {package}` where the application runs. For an executor in Docker, "
             f"list it under `packages` in codemode.yaml and build again, or pass libraries=['{package}']"
         ) from None
+
+
+@contextmanager
+def library_errors(what: str) -> Iterator[None]:
+    """Whatever a library raises becomes a FrameError. A panic of polars isn't even an Exception."""
+    try:
+        yield
+    except (FrameError, MemoryError):
+        raise
+    except BaseException as error:
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            raise
+        raise FrameError(f"{what}: {str(error)[:200]}") from None
 
 
 class Sink:

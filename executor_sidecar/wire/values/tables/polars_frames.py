@@ -3,7 +3,7 @@
 from typing import Any
 
 from executor_sidecar.wire.values.tables import arrow
-from executor_sidecar.wire.values.tables.parts import FrameError, Sink, Source, need
+from executor_sidecar.wire.values.tables.parts import FrameError, Sink, Source, library_errors, need
 
 
 def pack(value: Any, sink: Sink) -> list[Any]:
@@ -28,7 +28,8 @@ def as_table(value: Any) -> Any:
     frame = value.to_frame() if len(value.shape) == 1 else value
     if objects := [name for name, kind in frame.schema.items() if kind == polars.Object]:
         raise FrameError(f"the column {objects[0]!r} holds Python objects; cast it to a type of polars")
-    return frame.to_arrow(compat_level=polars.CompatLevel.oldest())
+    with library_errors("polars can't export it"):
+        return frame.to_arrow(compat_level=polars.CompatLevel.oldest())
 
 
 def from_table(table: Any) -> Any:
