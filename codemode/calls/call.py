@@ -9,13 +9,15 @@ from codemode._util.text import shorten
 from codemode.record.journal import Entry
 from codemode.record.packed import Packed
 from codemode.registry.tools import ToolSpec
-from codemode.result import CallStatus
+from codemode.result import CallStatus, ToolCall
 from executor_sidecar.wire import codec
 
 Arguments = dict[str, Any]
 _MAX_MESSAGE = 4000
-# These follow the tool's name in a call's error, and the record is read by them.
+# These follow the tool's name in a call's error. No other message of the host begins so, and a tool's own words come
+# later. The error is the one mark that every continuation and stored step has, back to the first release.
 RAN_BUT = " ran, but "  # It took effect all the same.
+MAY_HAVE_RUN = " may have run, but "
 HELD_BACK = " was held back"  # A second try refused it.
 STAND_IN = codec.encode([True], 16)  # The reply with no result, for a script that is looking ahead.
 
@@ -73,6 +75,9 @@ class Call:
     level: int = 0  # How many times the script wrote `.anew`.
     compared: bool = False  # It belongs to a second try, so its check works out its likeness.
     likeness: Likeness | None = None
+    # How often middleware has reached the tool: all that didn't plainly raise, and those of them that returned.
+    entered: int = 0
+    returned: int = 0
     # The check sets these, for the jobs that follow it.
     spec: ToolSpec = field(init=False)
     given: Arguments = field(init=False)
@@ -136,6 +141,14 @@ def failure(call: Call, message: str, cause: BaseException | None = None, status
     kinds = type(cause).__mro__ if isinstance(cause, Exception) else ()
     builtin = next((kind.__name__ for kind in kinds if getattr(builtins, kind.__name__, None) is kind), None)
     return Outcome(call, status, failure_reply(message, builtin), message, raised=kinds[0].__name__ if kinds else "")
+
+
+def effect_of(call: ToolCall) -> Literal["ok", "unknown"] | None:
+    """Whether a call took effect, or may have. None if it didn't. A call can fail after its tool has returned."""
+    error = call.error or ""
+    if call.status == "ok" or (call.status == "error" and error.startswith(call.name + RAN_BUT)):
+        return "ok"
+    return "unknown" if call.status == "unknown" or error.startswith(call.name + MAY_HAVE_RUN) else None
 
 
 def denial(call: Call, reason: str = "") -> Outcome:

@@ -15,6 +15,7 @@ from codemode._util import steps, threads
 from codemode._util.steps import Steps, calling, off_loop
 from codemode.calls import overdue, second_try, showing
 from codemode.calls.call import (
+    MAY_HAVE_RUN,
     RAN_BUT,
     Approved,
     Arguments,
@@ -189,24 +190,37 @@ class Pipeline:
             except codec.CodecError as error:
                 return failure(call, f"{recorded.name}{RAN_BUT}{error}", error)
             return Outcome(call, "ok", reply)
-        except ComponentNotFoundError as error:
-            return failure(call, _words(error))
         except BaseException as error:
-            cut_off = isinstance(error, OutcomeUnknownError) or threads.is_cancellation(error)
-            message = f"{recorded.name} raised {type(error).__name__}: {_words(error)}"
-            return failure(call, message, error, "unknown" if cut_off else "error")
+            if isinstance(error, ComponentNotFoundError) and not call.entered:
+                return failure(call, _words(error))
+            culprit = recorded.name
+            if call.entered and not _cuts_off(error):
+                culprit += f"{RAN_BUT if call.returned else MAY_HAVE_RUN}its middleware"
+            message = f"{culprit} raised {type(error).__name__}: {_words(error)}"
+            return failure(call, message, error, "unknown" if _cuts_off(error) else "error")
 
     def _through_middleware(self, index: int, call: Call, seen: ToolCall) -> Steps[Any]:
         if index == len(self.middleware):
-            value = yield from self._call_tool(call.spec, (yield from _revised(call, seen.arguments)))
-            # A generator's body must run inside the middleware, which may hold a transaction open for it.
-            return value if is_small(value) else (yield off_loop(self._read, value))
+            return (yield from self._inside_middleware(call, (yield from _revised(call, seen.arguments))))
 
         def proceed(changed: ToolCall | None = None) -> Any:
             rest = self._through_middleware(index + 1, call, changed or seen)
             return steps.run_async(rest) if threads.running_loop() else steps.run(rest)
 
         return (yield from self._collected((yield calling(self.middleware[index], seen, proceed))))
+
+    def _inside_middleware(self, call: Call, validated: Arguments) -> Steps[Any]:
+        """Notes how far the tool got, since middleware may raise after it, or give up waiting for it."""
+        call.entered += 1
+        try:
+            value = yield from self._call_tool(call.spec, validated)
+            # A generator's body must run inside the middleware, which may hold a transaction open for it.
+            value = value if is_small(value) else (yield off_loop(self._read, value))
+        except Exception as error:
+            call.entered -= not _cuts_off(error)
+            raise
+        call.returned += 1
+        return value
 
     def _call_tool(self, spec: ToolSpec, validated: Arguments) -> Steps[Any]:
         if not threads.running_loop():
@@ -243,6 +257,10 @@ class Pipeline:
         if name not in self._meta_tools:
             self._meta_tools[name] = meta_tool(name, self.view, self.config)
         return self._meta_tools[name]
+
+
+def _cuts_off(error: BaseException) -> bool:
+    return isinstance(error, OutcomeUnknownError) or threads.is_cancellation(error)
 
 
 def _for_approval(call: Call, packs: bool) -> Checked:

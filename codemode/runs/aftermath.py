@@ -4,10 +4,9 @@ import logging
 import sys
 from collections import defaultdict
 from contextlib import suppress
-from typing import Literal
 
 from codemode._util.logs import logger
-from codemode.calls.call import RAN_BUT
+from codemode.calls.call import effect_of
 from codemode.calls.shapes import shape
 from codemode.record import tries
 from codemode.record.journal import Entry, Journal
@@ -81,14 +80,7 @@ def shapes(host: Host, journal: Journal) -> dict[str, str]:
 
 def _as_earlier(entry: Entry) -> EarlierCall | None:
     call = entry.call
-    outcome: Literal["ok", "unknown"]
-    if call.name in META_TOOLS or call.name == CONTINUE:
-        return None
-    if call.status == "ok" or (call.status == "error" and (call.error or "").startswith(call.name + RAN_BUT)):
-        outcome = "ok"
-    elif call.status == "unknown":
-        outcome = "unknown"
-    else:
+    if call.name in META_TOOLS or call.name == CONTINUE or not (outcome := effect_of(call)):
         return None
     # A continuation of the first release has no payloads, and a journal that outgrew its bound has dropped them.
     payload = entry.payload or codec.encode_call(call.name, [], arguments_of(call), sys.maxsize, codec.LOSSLESS)

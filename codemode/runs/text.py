@@ -7,7 +7,7 @@ from collections import Counter
 from itertools import islice
 
 from codemode._util.text import TooLongError, as_json, preview, shorten
-from codemode.calls.call import HELD_BACK
+from codemode.calls.call import HELD_BACK, effect_of
 from codemode.record.packed import arguments_of
 from codemode.registry.view import ANEW, CONTINUE, META_TOOLS
 from codemode.result import ExecutionResult, ToolCall
@@ -124,7 +124,7 @@ def _offer(result: ExecutionResult) -> str:
     if not result.continue_token:
         return ""
     line = f"tools[{CONTINUE!r}]({result.continue_token!r})"
-    unknown = [_IF_UNKNOWN] * any(call.status == "unknown" for call in result.tool_calls)
+    unknown = [_IF_UNKNOWN] * any(effect_of(call) == "unknown" for call in result.tool_calls)
     for lines in ([_OFFER, line, _HOW_IT_WORKS, *unknown], [_OFFER, line], [line]):
         if 2 * len(offer := "\n".join(lines)) <= result.max_text_length:
             return offer
@@ -142,8 +142,10 @@ def _listing(calls: list[ToolCall]) -> str:
 
 
 def _status(call: ToolCall) -> str:
-    if call.status == "unknown":
+    if (effect := effect_of(call)) == "unknown":
         return "unknown, it may have taken effect"
+    if effect and call.status == "error":
+        return "it ran, but gave no result"
     return "ok, replayed" if call.replayed else "held back in this try" if _was_held_back(call) else call.status
 
 

@@ -205,6 +205,37 @@ def test_a_call_whose_result_could_not_cross_is_not_made_again(client, registry)
     assert made == [1]
 
 
+def test_a_call_whose_middleware_raised_after_the_tool_is_not_made_again(connect, sent):
+    def audit(call, proceed):
+        if proceed() == 1:
+            raise OSError("the audit log is full")
+
+    client = connect(middleware=[audit])
+    failed = client.run("tools.send('a')")
+    assert 'send(to="a"): it ran, but gave no result' in failed.text
+    assert "took effect" in client.run(line(failed) + "tools.send('a')").error.message
+    assert (client.run("tools.send('nobody')").continue_token, sent) == (None, ["a"])
+
+
+def test_a_call_that_its_middleware_gave_up_on_is_made_again_only_on_purpose(connect, registry):
+    begun = []
+
+    @registry.register
+    async def pay():
+        begun.append(1)
+        await asyncio.Event().wait()
+
+    async def impatient(call, proceed):
+        async with asyncio.timeout(0):
+            return await proceed()
+
+    client = connect(middleware=[impatient])
+    failed = client.run("tools.pay()")
+    assert "pay(): unknown, it may have taken effect" in failed.text
+    assert "may have taken effect" in client.run(line(failed) + "tools.pay()").error.message
+    assert begun == [1]
+
+
 def test_a_token_covers_every_try_of_its_chain_however_that_ended(client, sent):
     first = line(client.run("tools.send('a')\n1 / 0"))
     second = line(client.run(first + "tools.send.anew('b')\n1 / 0"))
