@@ -50,7 +50,7 @@ class ContinuationError(CodemodeError):
 
 
 class PauseWithdrawnError(ContinuationError):
-    """A later step of the stored session has withdrawn the pause. Send the paused step's script again."""
+    """A later step of the stored session, or a later try, has withdrawn the pause. Send the paused script again."""
 
 
 class OutcomeUnknownError(CodemodeError):

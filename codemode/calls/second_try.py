@@ -12,7 +12,7 @@ from codemode._util.text import as_json, preview
 from codemode.calls import showing
 from codemode.calls.call import Arguments, Call, Likeness, Outcome, failure
 from codemode.errors import CodemodeError
-from codemode.record.tries import EarlierCall, Tries
+from codemode.record.tries import EarlierCall, InUseError, Tries
 from codemode.registry.view import ANEW, CONTINUE, View
 from executor_sidecar.wire import codec
 
@@ -39,6 +39,8 @@ def open_token(call: Call, arguments: list[Any], recall: Recall | None, view: Vi
         return failure(call, f"{CONTINUE} takes one argument, the token from the last error")
     try:
         tries = recall(token.strip()) if token.isascii() and len(token) <= _MAX_TOKEN else None
+    except InUseError as error:
+        return failure(call, str(error))
     except CodemodeError as error:
         return failure(call, f"the earlier try's record can't be read now; send the script again later: {error}")
     if tries is None:

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 from msgspec import Struct, msgpack
 
 from codemode._util.locks import fork_safe_lock
+from codemode.errors import ContinuationError
 from codemode.record.contexts import described
 
 LIFETIME_SECONDS = 3600
@@ -44,17 +45,26 @@ class Tries(Struct):
 
 
 class Keeping(Protocol):
-    """What is needed of the store. Both methods may block."""
+    """What is needed of the store. Its methods may block."""
 
     def keep(self, tenant: str, token: str, payload: bytes, seconds: float) -> None: ...
 
     def recall(self, tenant: str, token: str) -> bytes | None: ...
+
+    def claim(self, tenant: str, token: str, holder: bytes, seconds: float) -> bool: ...
+
+    def release(self, tenant: str, token: str, holder: bytes) -> None: ...
+
+
+class InUseError(ContinuationError):
+    """Another try has the token, so the record lacks the calls that it is making."""
 
 
 class _Kept(NamedTuple):
     payload: bytes
     expires: float
     context: Any  # Only one that has no digest.
+    holder: bytes = b""  # The try that is under way.
 
 
 class Tokens:
@@ -86,16 +96,41 @@ class Tokens:
                 self._remove(*self._first_to_go())
         return bool(payload)
 
-    def recall(self, token: str, tenant: str, context: Any, store: Keeping | None) -> Tries | None:
-        """None for a token that is unknown, expired or another's. The three can't be told apart."""
+    def take(self, token: str, holder: bytes, tenant: str, context: Any, store: Keeping | None) -> Tries | None:
+        """The record, which is then the holder's alone until `release`. Raises InUseError.
+
+        None for a token that is unknown, expired or another's. The three can't be told apart.
+        """
         key, portable = _key(token, context)
         if store and portable:
-            payload = store.recall(tenant, key)
-        elif (kept := self._kept.get((tenant, key))) and kept.expires > time.monotonic():
-            payload = kept.payload if portable or _are_equal(kept.context, context) else None
+            if not store.recall(tenant, key):
+                return None
+            is_mine = store.claim(tenant, key, holder, LIFETIME_SECONDS)
+            payload = store.recall(tenant, key)  # The last holder may have added to it just before the claim.
         else:
-            payload = None
+            if not ((kept := self._kept.get((tenant, key))) and (portable or _are_equal(kept.context, context))):
+                return None
+            with _lock:
+                if not (kept := self._kept.get((tenant, key))) or kept.expires <= time.monotonic():
+                    return None
+                self._kept[tenant, key] = kept = kept._replace(holder=kept.holder or holder)
+            is_mine, payload = kept.holder == holder, kept.payload
+        if not is_mine:
+            raise InUseError(
+                "another script with this token is still running, or was cut off before its calls were recorded. "
+                "Wait for its result. If none comes, find out what took effect before you do the rest"
+            )
         return decode(payload) if payload else None
+
+    def release(self, token: str, holder: bytes, tenant: str, context: Any, store: Keeping | None) -> None:
+        """Let the next try take the record."""
+        key, portable = _key(token, context)
+        if store and portable:
+            store.release(tenant, key, holder)
+            return
+        with _lock:
+            if (kept := self._kept.get((tenant, key))) and kept.holder == holder:
+                self._kept[tenant, key] = kept._replace(holder=b"")
 
     def _first_to_go(self) -> tuple[str, str]:
         """The oldest record, unless one tenant's failures are pushing out the others'."""

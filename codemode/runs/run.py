@@ -22,6 +22,7 @@ from codemode.record.journal import Entry, Journal
 from codemode.record.request import Request, build_request
 from codemode.result import ExecutionResult, RunEvent, ScriptError, Status
 from codemode.runs import aftermath, looking_ahead, telemetry
+from codemode.runs.chain import Chain
 from codemode.runs.dialects import note_frame_parameters
 from codemode.runs.driver import Driver, OnOutput
 from codemode.runs.host import Host
@@ -136,7 +137,8 @@ class Run:
         host, home = self.host, threads.Home((yield steps.CALLERS_LOOP))
         machine = Machine(plan, self.journal, time.monotonic())
         pipeline = Pipeline(host.config, host.view, host.middleware, host.approver, self.keeper, self.request.tenant)
-        pipeline.recall = None if plan.in_session else partial(aftermath.recall, host, self.request)
+        chain = Chain(host, self.request, self.journal)
+        pipeline.recall = None if plan.in_session else chain.take
 
         def do(job: Job) -> Steps[Report]:
             pipeline.max_value_bytes, pipeline.dialect = machine.max_value_bytes, plan.request.dialect
@@ -157,21 +159,24 @@ class Run:
         driver.context.run(threads.nesting_depth.set, plan.depth + 1)
         host.shared.homes.add(home)
         try:
+            if self.journal.earlier:
+                yield off_loop(chain.rejoin)
             end = yield from self._follow(driver)
         except GeneratorExit:  # The caller's task was destroyed with its loop, so nothing can be awaited.
             raise
         except BaseException:
-            yield steps.shielded(self._keep_for_second_try(machine, failed=False))
+            yield steps.shielded(self._leave(chain, machine, failed=False))
             raise
         finally:
             overdue.adopt(pipeline.tenant, pipeline.under_way)
         # A call that a finished script didn't wait for may still use the rest of the run's time.
         home.cancel(after=machine.clock.left if end.link_is_sound else 0)
         if isinstance(end.outcome, CodemodeError):
+            yield from self._leave(chain, machine, failed=False)
             raise end.outcome
         result = end.outcome
         paused = result.status is Status.AWAITING_APPROVAL
-        result.continue_token = yield from self._keep_for_second_try(machine, failed=not (result.success or paused))
+        result.continue_token = yield from self._leave(chain, machine, failed=not (result.success or paused))
         if paused and host.config.max_look_ahead and not plan.repeat:
             upcoming = yield from self._upcoming(plan)
             self.journal.upcoming = {entry.key: entry for entry in upcoming}
@@ -181,10 +186,12 @@ class Run:
     def _upcoming(self, plan: Plan) -> Steps[list[Entry]]:
         return looking_ahead.upcoming(self.host, plan, self.journal, self.host.config.max_look_ahead)
 
-    def _keep_for_second_try(self, machine: Machine, *, failed: bool) -> Steps[str | None]:
-        if machine.plan.in_session or not (machine.calls.matcher or (failed and self.journal.entries)):
+    def _leave(self, chain: Chain, machine: Machine, *, failed: bool) -> Steps[str | None]:
+        if machine.plan.in_session or not (
+            chain.was_asked or machine.calls.matcher or (failed and self.journal.entries)
+        ):
             return None
-        token: str | None = yield off_loop(aftermath.keep, self.host, self.request, self.journal, failed=failed)
+        token: str | None = yield off_loop(chain.leave, failed=failed)
         return token
 
     def _connect(self) -> Link:

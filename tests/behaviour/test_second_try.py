@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from pydantic import AfterValidator, Field, SecretStr
 
 from codemode import ComponentRegistry, current_call, tool
-from codemode.errors import OutcomeUnknownError
+from codemode.errors import OutcomeUnknownError, PauseWithdrawnError
 
 
 def line(failed):
@@ -265,6 +265,26 @@ def test_a_cancelled_try_joins_its_chain_too(client, registry, sent):
     assert replayed(client.run(script)) == [True, True]
 
 
+def test_of_two_tries_at_once_only_one_has_the_token(client, registry, sent):
+    others = []
+    registry.register_tool("meanwhile", lambda: others.append(client.run(script)), read_only=True)
+    first = line(client.run("tools.send('a')\n1 / 0"))
+    script = first + "tools.send('a'), tools.send('b')\n"
+    assert client.run(script + "tools.meanwhile()").success
+    assert "another script with this token is still running" in others[0].error.message
+    assert (client.run(script).value, sent) == ((1, 2), ["a", "b"])
+
+
+def test_of_two_paused_tries_only_the_first_to_act_goes_on(client, registry, sent):
+    registry.register_tool("pay", lambda: sent.append("paid"), requires_approval=True)
+    script = line(client.run("tools.send('a')\n1 / 0")) + "tools.send('a'), tools.pay()"
+    one, other = client.run(script), client.run(script)
+    assert client.resume(other.continuation, approve=[other.pending[0].id]).success
+    with pytest.raises(PauseWithdrawnError, match="a later try"):
+        client.resume(one.continuation, approve=[one.pending[0].id])
+    assert (client.run(script).success, sent) == (True, ["a", "paid"])
+
+
 @dataclass
 class User:
     name: str
@@ -307,6 +327,7 @@ def test_a_script_takes_one_token(client, sent):
     one, other = (line(client.run(f"tools.send('{to}')\n1 / 0")) for to in "ab")
     assert client.run(one + one + "tools.send('a')").value == 1
     assert "takes one __continue__ line" in client.run(one + other).error.message
+    assert client.run(other + "tools.send('b')").value == 2
 
 
 def test_the_record_shows_nothing_of_a_tool_that_is_now_hidden(client, sent):

@@ -108,6 +108,20 @@ def test_an_old_executor_refuses_frames_and_goes_on_with_a_run_that_had_rows(rel
             connect(**sidecar.client_settings, keep_frames=True).run("1")
 
 
+def test_an_old_executor_serves_a_second_try_and_pauses_without_looking_ahead(released, connect, registry):
+    made = []
+    registry.register_tool("send", lambda to: made.append(to))
+    registry.register_tool("pay", lambda to: made.append(to), requires_approval=True)
+    with Sidecar(python=released) as sidecar:
+        old = connect(**sidecar.client_settings)
+        token = old.run("tools.send('a')\n1 / 0").continue_token
+        result = old.run(f"tools['__continue__']({token!r})\ntools.send('a'), tools.pay('b'), tools.pay('c')")
+        for _ in "bc":
+            assert (len(result.pending), result.upcoming) == (1, []), result.text
+            result = old.resume(result.continuation, approve=[result.pending[0].id])
+    assert (result.success, made) == (True, ["a", "b", "c"])
+
+
 def test_a_program_gets_the_values_that_it_got_from_the_release(released):
     packages = {"PYTHONPATH": sysconfig.get_path("purelib")}  # Only this environment has pandas.
     old = printed(released, HERE / "values.py", **packages)

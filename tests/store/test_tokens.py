@@ -19,6 +19,10 @@ with Codemode.from_client_config(ClientConfig(store_url=sys.argv[1])) as client:
 """
 
 
+def down(*arguments):
+    raise StoreError("the database is down")
+
+
 @pytest.fixture
 def sent(registry):
     sent = []
@@ -37,9 +41,6 @@ def test_a_token_works_in_another_process_for_its_own_tenant_and_context(connect
 
 
 def test_a_store_that_is_down_costs_the_token_and_never_repeats_an_effect(connect, store_url, sent, monkeypatch):
-    def down(*arguments):
-        raise StoreError("the database is down")
-
     client = connect(store_url=store_url)
     token = client.run("tools.send('a')\n1 / 0").continue_token
     monkeypatch.setattr(Store, "keep", down)
@@ -48,3 +49,24 @@ def test_a_store_that_is_down_costs_the_token_and_never_repeats_an_effect(connec
     failed = client.run("tools.send('b')\n1 / 0")
     assert (failed.error.type, failed.continue_token, sent) == ("ZeroDivisionError", None, ["a", "b"])
     assert "don't repeat" in failed.text
+
+
+def test_clients_that_share_a_store_take_turns_with_a_token(connect, registry, store_url, sent):
+    one, other, refused = connect(store_url=store_url), connect(store_url=store_url), []
+    registry.register_tool("meanwhile", lambda: refused.append(other.run(script)), read_only=True)
+    token = one.run("tools.send('a')\n1 / 0").continue_token
+    script = f"tools['__continue__']({token!r})\ntools.send('a'), tools.send('b')\n"
+    assert one.run(script + "tools.meanwhile()").success
+    assert "still running" in refused[0].error.message
+    assert (other.run(script).success, sent) == (True, ["a", "b"])
+
+
+def test_a_token_stops_working_when_a_try_could_not_add_its_calls(connect, store_url, sent, monkeypatch):
+    client = connect(store_url=store_url)
+    token = client.run("tools.send('a')\n1 / 0").continue_token
+    script = f"tools['__continue__']({token!r})\ntools.send('a'), tools.send('b')\n"
+    with monkeypatch.context() as patch:
+        patch.setattr(Store, "keep", down)
+        assert client.run(script + "1 / 0").continue_token is None
+    assert "cut off before its calls were recorded" in client.run(script).error.message
+    assert sent == ["a", "b"]

@@ -76,7 +76,7 @@ class Store:
         return total
 
     def keep(self, tenant: str, token: str, payload: bytes, seconds: float) -> None:
-        """Hold bytes under a new token for a while."""
+        """Hold bytes under a token for a while, in place of any that it had."""
         key = _kept_key(tenant, token)
         row = {"key": key, "body": self._sealer.seal(("kept", key), payload), "expires": Now() + seconds}
 
@@ -97,6 +97,22 @@ class Store:
         except DamageError:
             return None
 
+    def claim(self, tenant: str, token: str, holder: bytes, seconds: float) -> bool:
+        """Reserve a token until `release`, or for that long. False while another holder has it."""
+        key = _kept_key(tenant, token, "claim")
+
+        def claim(connection: sa.Connection) -> bool:
+            connection.execute(kept.delete().where(kept.c.key == key, kept.c.expires < Now()))
+            connection.execute(self._database.insert_new(kept).values(key=key, body=holder, expires=Now() + seconds))
+            return bool(connection.scalar(sa.select(kept.c.body).where(kept.c.key == key)) == holder)
+
+        return self._database.write(claim)
+
+    def release(self, tenant: str, token: str, holder: bytes) -> None:
+        """End this holder's claim, if it has one."""
+        mine = (kept.c.key == _kept_key(tenant, token, "claim")) & (kept.c.body == holder)
+        self._database.write(lambda connection: connection.execute(kept.delete().where(mine)), durable=False)
+
     def close(self) -> None:
         """Close the idle connections. A later use opens new ones."""
         self._database.close()
@@ -106,8 +122,8 @@ def _of_tenant(tenant: str | None) -> sa.ColumnElement[bool]:
     return sa.true() if tenant is None else lines.c.tenant == raw(tenant)
 
 
-def _kept_key(tenant: str, token: str) -> bytes:
-    return hashlib.sha256(msgpack.encode([raw(tenant), raw(token)])).digest()
+def _kept_key(*names: str) -> bytes:
+    return hashlib.sha256(msgpack.encode([*map(raw, names)])).digest()
 
 
 def _remove_expired(connection: sa.Connection) -> None:

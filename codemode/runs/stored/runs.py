@@ -14,7 +14,7 @@ from codemode.record.store import parts
 from codemode.record.store.lines import raw
 from codemode.record.store.parts import Step, Whole
 from codemode.result import ExecutionResult, RunEvent, Status
-from codemode.runs import aftermath
+from codemode.runs.chain import Chain
 from codemode.runs.driver import OnOutput
 from codemode.runs.host import Host
 from codemode.runs.reporting import reported
@@ -56,8 +56,9 @@ def carry_out(keeper: StepKeeper, on_output: OnOutput | None) -> Steps[Execution
     is_resumed = any(entry.call.status == "pending" for entry in keeper.journal.entries.values())
     try:
         if result := keeper.refusal():
-            keeping = off_loop(aftermath.keep, keeper.host, keeper.request, keeper.journal, failed=True)
-            result.continue_token = yield keeping
+            result.continue_token = yield off_loop(
+                Chain(keeper.host, keeper.request, keeper.journal).leave, failed=True
+            )
         else:
             result = yield from run.execute()
     except CodemodeError as error:
