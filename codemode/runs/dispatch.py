@@ -48,7 +48,8 @@ class Dispatcher:
         self._line: deque[Call] = deque()
         self._asking: Call | None = None
         self._given_up: set[Call] = set()  # Abandoned before we knew whether they need approval.
-        self.matcher = Matcher(journal) if any(self._begins_second_try(e) for e in journal.entries.values()) else None
+        is_second_try = any(map(self._begins_second_try, journal.entries.values()))
+        self.matcher = Matcher(journal, plan.request) if is_second_try else None
         self._compared: Call | None = None  # A second try checks one call at a time, so equal calls keep their order.
         self.in_doubt: dict[str, list[Checked]] = {}  # By tool.
         self._cleared: deque[Checked] = deque()  # No longer in doubt, and waiting for room.
@@ -172,7 +173,7 @@ class Dispatcher:
                 self._answer(denial(call))
             else:
                 if not call.recorded and (self.matcher or self._begins_second_try(call.entry)):
-                    self.matcher = self.matcher or Matcher(self._journal)
+                    self.matcher = self.matcher or Matcher(self._journal, self._plan.request)
                     self._compared, call.compared = call, True
                 self.active.add(call)
                 if call.size > _LIGHT_BYTES:

@@ -3,28 +3,34 @@
 A replay needs the very same bytes. This match is lenient, since the script has been corrected.
 """
 
+import re
 from collections import defaultdict, deque
 from itertools import islice
 from typing import Literal
+from uuid import UUID
 
 from codemode._util.text import shorten
 from codemode.calls.call import HELD_BACK, Call, Outcome, failure
 from codemode.catalogue.literals import quoted
 from codemode.record import tries
 from codemode.record.journal import Entry, Journal
+from codemode.record.request import Request
 from codemode.record.tries import EarlierCall
 from codemode.registry.view import ANEW, CONTINUE
 
 _COMPARED = 200  # How many unclaimed calls are searched for the nearest.
 _DIFFERENCES_SHOWN = 5
+_UUID4 = re.compile(r"[0-9a-f]{8}-?[0-9a-f]{4}-?4[0-9a-f]{3}-?[89ab][0-9a-f]{3}-?[0-9a-f]{12}")
 
 
 class Matcher:
     """Its state follows from the journal alone, so a second try can pause and fail over like any run."""
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, request: Request) -> None:
         self.token: str | None = None  # Until one is accepted, every call is refused.
         self._journal = journal
+        self._request = request
+        self._with_uuid: defaultdict[tuple[str, str], list[str]] = defaultdict(list)  # Calls' ids, by tool and UUID.
         self._unsure: list[EarlierCall] = []  # Claimed, with no reply to give. A retry mustn't get past them.
         self._equal: defaultdict[tuple[str, bytes], dict[int, deque[EarlierCall]]] = defaultdict(dict)  # By level.
         self._unclaimed: defaultdict[str, dict[str, EarlierCall]] = defaultdict(dict)
@@ -50,6 +56,8 @@ class Matcher:
         if call.level and spec.read_only:
             return "make it"
         equal = self._equal_to(call)
+        if call.level and not equal and (spent := self._spent_uuid(call)):
+            return failure(call, _spent(name, spent))
         if overridden := next((each for each in equal if each.level < call.level), None):
             self._meet(entry, overridden)
         if not (earlier := next((each for each in equal if each.level >= call.level), None)):
@@ -91,8 +99,27 @@ class Matcher:
                 self._unsure.append(call)
             elif call.id not in met and call.id not in taken:
                 self._unclaimed[call.name][call.id] = call
+                for found in _uuids_in(call.arguments):
+                    self._with_uuid[call.name, found].append(call.id)
                 for form in call.forms:
                     self._equal[call.name, form].setdefault(call.level, deque()).append(call)
+
+    def _spent_uuid(self, call: Call) -> str | None:
+        """A script that leaves out an earlier call draws that call's `uuid4` again, and may use it for a new one.
+
+        A UUID that the script was given, or has written out, wasn't drawn.
+        """
+        assert call.likeness
+        name, request = call.entry.call.name, self._request
+        for found in _uuids_in(call.likeness.arguments):
+            if any(id in self._unclaimed[name] for id in self._with_uuid.get((name, found), ())):
+                replies = (entry.reply or b"" for entry in self._journal.answered)
+                given = [request.code.encode(), request.inputs, *request.files.values(), *replies]
+                forms = found.encode(), str(UUID(found)).encode(), UUID(found).bytes
+                if not any(form in source for source in given for form in forms):
+                    return found
+                del self._with_uuid[name, found]
+        return None
 
     def _meet(self, entry: Entry, earlier: EarlierCall) -> None:
         """The script has come to an earlier call, and isn't answered from it."""
@@ -123,6 +150,18 @@ def _unsure(earlier: EarlierCall) -> str:
     return (
         f"{earlier.name}{HELD_BACK}: in the earlier try, this same call {what}. "
         f"If it must be made again, write {anew} for this one call"
+    )
+
+
+def _uuids_in(arguments: dict[str, str]) -> list[str]:
+    return [found.replace("-", "") for text in arguments.values() for found in _UUID4.findall(text)]
+
+
+def _spent(name: str, found: str) -> str:
+    return (
+        f"{name}{HELD_BACK}: `uuid4` repeats in a second try, and the earlier try gave {UUID(found)} to another call "
+        "to this tool. As a key, it would make the two calls one. Draw that value first, as the earlier script did, "
+        "and then a new one for this call. If you mean the same value, write it out"
     )
 
 

@@ -119,6 +119,18 @@ def test_random_and_uuid4_repeat_through_a_chain(client, sent):
     assert (replayed(second), replayed(third), len(sent)) == ([True], [True], 1)
 
 
+@pytest.mark.parametrize("key", ["uuid4()", "uuid4().hex", "f'order-{uuid4()}'"])
+def test_a_new_call_does_not_get_the_key_of_a_call_that_was_left_out(client, registry, key):
+    paid, payer = {}, uuid.uuid4()
+    registry.register_tool("payer", lambda: payer)
+    registry.register_tool("pay", lambda payer, to, key: paid.setdefault(key, to))
+    begin = "from uuid import uuid4\npayer = tools.payer()\n"
+    first = line(client.run(f"{begin}tools.pay(payer, 'a', {key})\n1 / 0")) + begin
+    assert "`uuid4` repeats" in client.run(f"{first}tools.pay.anew(payer, 'b', {key})").error.message
+    assert client.run(f"{first}uuid4()\ntools.pay.anew(payer, 'b', {key})").value == "b"
+    assert [*paid.values()] == ["a", "b"]
+
+
 def test_a_different_call_is_held_back_with_the_difference_and_the_way_to_make_it(client, sent):
     first = line(client.run("tools.send('a', copies=1)\n1 / 0"))
     refused = client.run(first + "tools.send('a', copies=2)")
