@@ -27,9 +27,9 @@ def frames() -> None:
         }
         show(f"A DataFrame of {ROWS:,} rows", figures := latency(contenders, ROWS, rounds=10))
     crossing, least, tenth, whole, _ = contenders
-    judge("times Arrow IPC", ratio(figures, crossing, least), at_most=2)
-    judge("ten times the rows, times the time", ratio(figures, crossing, tenth), at_most=12)
-    judge("seconds for a whole run", figures[whole].median / 1000, at_most=1)
+    judge("A DataFrame from a tool", ratio(figures, crossing, least), "times Arrow IPC", at_most=2)
+    judge("Ten times a DataFrame's rows", ratio(figures, crossing, tenth), "times the time", at_most=12)
+    judge(f"A run that gets {ROWS:,} rows", figures[whole].median / 1000, "s", at_most=1)
 
 
 def _take(frame: pd.DataFrame) -> int:
