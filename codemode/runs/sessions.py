@@ -32,7 +32,7 @@ class SessionState:
     link: Link | None = None
     lost: str | None = None
     closed: bool = False
-    current: Run | None = None
+    current: "Step | None" = None
     time_left: float = 0  # What the last step had to spare.
     turns: Turns = field(default_factory=Turns)
     precheck: Precheck = field(default_factory=Precheck)
@@ -52,14 +52,15 @@ class SessionState:
             raise CodemodeError("this session belongs to the process that this one was forked from; start another")
         if any(turn in self.turns for turn in _enclosing_turns.get()):
             raise CodemodeError("a tool or a callback can't run a step of the session that is waiting for it")
-        request = yield from requesting(host, code, first=self.link is None, libraries=self.libraries, **options)
-        self.tenant = self.tenant or request.tenant
-        if request.tenant != self.tenant:
-            raise InputError("this session belongs to another tenant than that of the step's context")
+        # The turn comes first, so that steps keep their order and only one of them gets the view's files.
         turn = yield from self.turns.take()
-        step = self.current = Step(host, request, Journal(host.config.max_journal_bytes), on_output, session=self)
         enclosing = _enclosing_turns.set((*_enclosing_turns.get(), turn))
         try:
+            request = yield from requesting(host, code, first=self.link is None, libraries=self.libraries, **options)
+            self.tenant = self.tenant or request.tenant
+            if request.tenant != self.tenant:
+                raise InputError("this session belongs to another tenant than that of the step's context")
+            step = self.current = Step(host, request, Journal(host.config.max_journal_bytes), on_output, session=self)
             if self.closed:
                 raise SessionClosedError("the session is closed; start another with Codemode.session()")
             if host.shared.closed:
@@ -69,10 +70,10 @@ class SessionState:
             return result
         finally:
             _enclosing_turns.reset(enclosing)
-            if step.is_unwinding:  # On a thread, because the caller's loop may be about to close.
-                threads.spawn(lambda: self._end_turn(turn, step))
+            if self.current and self.current.is_unwinding:  # The caller's loop may be about to close.
+                threads.spawn(lambda: self._end_turn(turn))
             else:
-                self._end_turn(turn, step)
+                self._end_turn(turn)
 
     def close(self) -> None:
         """End the worker, from any thread."""
@@ -83,10 +84,10 @@ class SessionState:
             elif (step := self.current) and step.driver:
                 step.driver.cancel()
 
-    def _end_turn(self, turn: Bell, step: "Step") -> None:
+    def _end_turn(self, turn: Bell) -> None:
         try:
-            if step.is_unwinding:
-                step.unwind()
+            if self.current and self.current.is_unwinding:
+                self.current.unwind()
         finally:
             self.current = None
             if self.closed:

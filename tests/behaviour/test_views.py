@@ -34,6 +34,15 @@ def test_a_views_files_do_not_overwrite_what_a_session_wrote(client):
         assert session.run("open('notes').read()").value == "first, second"
 
 
+def test_steps_that_are_sent_at_once_keep_their_order_and_what_the_first_wrote(client):
+    async def send(session):
+        first = session.run_async("open('notes', 'a').write(f', {len(rows)}')", inputs={"rows": [0] * 100_000})
+        return await asyncio.gather(first, session.run_async("open('notes').read()"))
+
+    with client.with_options(files={"notes": "first"}).session() as session:
+        assert asyncio.run(send(session))[1].value == "first, 100000"
+
+
 @pytest.mark.parametrize(
     ("limit", "code", "holds"),
     [
