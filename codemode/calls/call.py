@@ -75,6 +75,7 @@ class Call:
     level: int = 0  # How many times the script wrote `.anew`.
     compared: bool = False  # It belongs to a second try, so its check works out its likeness.
     likeness: Likeness | None = None
+    reached_tool: bool = False  # Middleware may call `proceed` again, to retry.
     # How often middleware has reached the tool: all that didn't plainly raise, and those of them that returned.
     entered: int = 0
     returned: int = 0

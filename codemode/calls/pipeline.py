@@ -201,6 +201,9 @@ class Pipeline:
 
     def _through_middleware(self, index: int, call: Call, seen: ToolCall) -> Steps[Any]:
         if index == len(self.middleware):
+            if call.reached_tool and call.entry.shown_whole:
+                yield off_loop(showing.restore, call)
+            call.reached_tool = True
             return (yield from self._inside_middleware(call, (yield from _revised(call, seen.arguments))))
 
         def proceed(changed: ToolCall | None = None) -> Any:

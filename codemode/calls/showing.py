@@ -64,6 +64,15 @@ def hold_to_approval(call: Call) -> bool:
     return False
 
 
+def restore(call: Call) -> None:
+    """Before a retry, undo what the tool has done to the arguments that were approved."""
+    given = call.given
+    if not hold_to_approval(call):
+        raise PermissionError("it can't be retried, as it has changed the arguments that were approved")
+    # Defaults may have been filled in, and middleware's changes are judged against the names that the script gave.
+    call.given = {name: call.given.get(name, value) for name, value in given.items()}
+
+
 def _filled(given: Any, now: Any, approved: Any) -> Any:
     """The given value, with what it left out taken from the approved one where that would now differ."""
     if type(given) is type(now) is type(approved) is dict:

@@ -120,3 +120,24 @@ def test_the_tool_runs_once_and_gets_what_was_shown(pausing, asking, kind, way, 
     assert repr(got) == repr([kind.expected])
     if way != "no approval":
         assert repr(shown) == repr(got) == repr([call.arguments for call in result.tool_calls])
+
+
+def test_a_retry_gets_what_was_approved_whatever_the_tool_did_to_it(connect, registry):
+    def send(people: list[str], extra, urgent: bool = False):
+        got.append((people.copy(), extra.copy(), urgent))
+        people.pop()
+        extra.clear()
+        if len(got) == 1:
+            raise ConnectionError
+
+    def retry(call, proceed):
+        try:
+            return proceed()
+        except ConnectionError:
+            return proceed()
+
+    got = []
+    registry.register(send, requires_approval=True)
+    client = connect(approver=lambda call: True, middleware=[retry])
+    assert client.run("tools.send(['ann', 'bo'], {'cc': 'cy'})").success
+    assert got == [(["ann", "bo"], {"cc": "cy"}, False)] * 2
