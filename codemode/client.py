@@ -17,10 +17,11 @@ from codemode.errors import InputError
 from codemode.limits import Limits
 from codemode.registry.components import ComponentRegistry, shelf_of
 from codemode.registry.lazy import is_small
-from codemode.result import ExecutionResult
+from codemode.result import ExecutionResult, RunEvent
 from codemode.runs.driver import OnOutput
 from codemode.runs.host import Host, OnRun, Shared
 from codemode.runs.options import Options, Tenant
+from codemode.runs.reporting import reported
 from codemode.runs.resuming import Claim, resume
 from codemode.runs.retry import retrying
 from codemode.runs.run import run_once
@@ -60,14 +61,15 @@ class Codemode:
     ) -> None:
         if not isinstance(registry, ComponentRegistry | None):
             raise InputError(f"registry must be a ComponentRegistry, not {type(registry).__name__}")
-        if callable(middleware):
+        if callable(middleware) or not all(map(callable, middleware := tuple(middleware or ()))):
             raise InputError("middleware must be a list of functions")
-        if not (on_run is None or callable(on_run)):
-            raise InputError(f"on_run must be a function, not {type(on_run).__name__}")
+        for name, hook in (("approver", approver or None), ("on_run", on_run)):
+            if not (hook is None or callable(hook)):
+                raise InputError(f"{name} must be a function, not {type(hook).__name__}")
         self.registry = ComponentRegistry() if registry is None else registry
         self.config = _config or ClientConfig()
-        self._approver = approver
-        self._middleware = tuple(middleware or ())
+        self._approver = approver or None
+        self._middleware = middleware
         self._on_run = on_run
         self._options = Options()
         embedded = not (_config and _config.executor_url and _confined)
@@ -180,7 +182,7 @@ class Codemode:
             id: Keeps the run in the store, so that it happens at most once, however often and wherever it is called.
         """
         options = {"timeout": timeout, "inputs": inputs, "files": files, "env": env, "correlation_id": correlation_id}
-        running = _running(host_of(self, tool_filter, context), id, code, on_output, libraries=libraries, **options)
+        running = _running(self, tool_filter, context, id, code, on_output, libraries=libraries, **options)
         return steps.run(running)
 
     async def run_async(
@@ -200,7 +202,7 @@ class Codemode:
     ) -> ExecutionResult:
         """`run`, without blocking the loop. Async tools run on this loop. Cancelling the task ends the script."""
         options = {"timeout": timeout, "inputs": inputs, "files": files, "env": env, "correlation_id": correlation_id}
-        running = _running(host_of(self, tool_filter, context), id, code, on_output, libraries=libraries, **options)
+        running = _running(self, tool_filter, context, id, code, on_output, libraries=libraries, **options)
         return await steps.run_async(running)
 
     def session(
@@ -337,13 +339,23 @@ class Codemode:
 
 
 def _running(
-    host: Host, id: str | None, code: str, on_output: OnOutput | None, **options: Any
+    client: Codemode,
+    tool_filter: ToolFilter,
+    context: Any,
+    id: str | None,
+    code: str,
+    on_output: OnOutput | None,
+    **options: Any,
 ) -> Steps[ExecutionResult]:
-    if id is None:
-        return run_once(host, code, on_output, **options)
-    from codemode.runs.stored.runs import run_by_id
+    def running() -> Steps[ExecutionResult]:
+        host.view = host.view.filtered(tool_filter)  # In here, so that `on_run` hears of a bad filter.
+        if id is None:
+            return (yield from run_once(host, code, on_output, **options))
+        from codemode.runs.stored.runs import run_by_id
 
-    return run_by_id(host, id, code, on_output, options)
+        return (yield from run_by_id(host, id, code, on_output, options))
+
+    return reported(host := host_of(client, None, context), RunEvent(code), running())
 
 
 def settings_in(path: Path) -> ClientConfig:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, Self
 
-from codemode._util import source, steps, threads
+from codemode._util import source, threads
 from codemode._util.files import FileContent
 from codemode._util.text import shorten
 from codemode.agents import clients, prompts, running, solving
@@ -19,7 +19,6 @@ from codemode.client import Codemode
 from codemode.errors import ConfigError, InputError
 from codemode.record.request import build_request
 from codemode.result import ExecutionResult, ScriptError, Status
-from codemode.runs.run import run_once
 from executor_sidecar.wire.messages import Language
 
 _ENGINES: dict[str, Language] = {"python": "PYTHON", "javascript": "JAVASCRIPT"}
@@ -175,8 +174,7 @@ class CodeAgent:
             if checks:
                 result = run_with_tests(client, code, checks, request.libraries, allowed, **each_run)
             else:
-                host = running.allowing(client, allowed)
-                result = steps.run_for_caller(run_once(host, code, libraries=request.libraries, **each_run))
+                result = running.run_allowing(client, allowed, code, libraries=request.libraries, **each_run)
             if result.success and config.working_directory is not None:  # A failure mustn't spoil the next one's input.
                 copy_back(result, config.working_directory)
             result.max_text_length = config.max_output_length

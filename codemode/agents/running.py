@@ -7,8 +7,9 @@ from typing import Any
 from codemode._util import steps
 from codemode.agents.directory import copy_back, copy_in, with_line
 from codemode.client import Codemode, host_of
-from codemode.result import ExecutionResult, Status
+from codemode.result import ExecutionResult, RunEvent, Status
 from codemode.runs.host import Host
+from codemode.runs.reporting import reported
 from codemode.runs.run import run_once
 
 
@@ -21,11 +22,16 @@ def run_script(
     **options: Any,
 ) -> ExecutionResult:
     """`options` are those of `build_request`."""
-    host = allowing(client, allowed_libraries)
-    result = steps.run_for_caller(run_once(host, code, files=copy_in(directory, client.config), **options))
+    result = run_allowing(client, allowed_libraries, code, files=copy_in(directory, client.config), **options)
     if directory is not None:
         copy_back(result, directory)
     return result
+
+
+def run_allowing(client: Codemode, allowed: Collection[str] | None, code: str, **options: Any) -> ExecutionResult:
+    """One run that may install the `allowed` libraries."""
+    host = allowing(client, allowed)
+    return steps.run_for_caller(reported(host, RunEvent(code), run_once(host, code, **options)))
 
 
 def allowing(client: Codemode, libraries: Collection[str] | None) -> Host:

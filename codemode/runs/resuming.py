@@ -81,11 +81,14 @@ def _go_on(run: Run, id: str, asking: Steps[None]) -> Steps[ExecutionResult]:
 
 
 def _decisions(pending: Collection[str], approve: Iterable[str], deny: Iterable[str]) -> dict[str, bool]:
-    approved, denied = ([ids] if isinstance(ids, str) else list(ids) for ids in (approve, deny))
+    approved, denied = (
+        list(ids) if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids] for ids in (approve, deny)
+    )
     for call_id in approved + denied:
         if not isinstance(call_id, str) or call_id not in pending:
             raise ContinuationError(
-                f"{call_id!r} is not the id of a pending call, or of an upcoming one; those are {list(pending)[:10]}"
+                f"{call_id!r:.60} is not the id of a pending call, or of an upcoming one; "
+                f"those are {list(pending)[:10]}"
             )
     if both := set(approved) & set(denied):
         raise ContinuationError(f"the call {both.pop()} is both approved and denied")

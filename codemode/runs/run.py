@@ -20,7 +20,7 @@ from codemode.precheck.check import Precheck
 from codemode.record import continuation
 from codemode.record.journal import Entry, Journal
 from codemode.record.request import Request, build_request
-from codemode.result import ExecutionResult, RunEvent, ScriptError, Status
+from codemode.result import ExecutionResult, ScriptError, Status
 from codemode.runs import aftermath, looking_ahead, telemetry
 from codemode.runs.chain import Chain
 from codemode.runs.dialects import note_frame_parameters
@@ -29,7 +29,6 @@ from codemode.runs.host import Host
 from codemode.runs.machine import Machine
 from codemode.runs.options import bounds
 from codemode.runs.plan import End, Plan, Retrying, Settled
-from codemode.runs.reporting import reported
 from codemode.runs.retry import retrying
 from codemode.transport.link import Link
 from executor_sidecar.wire.messages import Wheel
@@ -52,12 +51,8 @@ def requesting(host: Host, code: str, *, first: bool = True, **options: Any) -> 
 
 def run_once(host: Host, code: str, on_output: OnOutput | None = None, **options: Any) -> Steps[ExecutionResult]:
     """Run a script in a new worker."""
-
-    def running() -> Steps[ExecutionResult]:
-        request = yield from requesting(host, code, **options)
-        return (yield from Run(host, request, Journal(host.config.max_journal_bytes), on_output).execute())
-
-    return reported(host, RunEvent(code), running())
+    request = yield from requesting(host, code, **options)
+    return (yield from Run(host, request, Journal(host.config.max_journal_bytes), on_output).execute())
 
 
 @dataclass

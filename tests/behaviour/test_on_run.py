@@ -6,7 +6,16 @@ from contextlib import suppress
 
 import pytest
 
-from codemode import ClientConfig, Codemode, CodemodeError, ComponentRegistry, Limits, current_context
+from codemode import (
+    ClientConfig,
+    Codemode,
+    CodemodeError,
+    ComponentRegistry,
+    ContinuationError,
+    InputError,
+    Limits,
+    current_context,
+)
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +76,25 @@ def test_an_exception_is_reported(run, events):
     with pytest.raises(CodemodeError) as raised:
         run("1", inputs={"not a name": 1})
     assert [(event.result, event.exception, event.tenant) for event in events] == [(None, raised.value, "acme")]
+
+
+def test_a_bad_filter_is_reported(view, events):
+    with pytest.raises(InputError) as raised:
+        view.run("1", tool_filter=[print])
+    assert [event.exception for event in events] == [raised.value]
+
+
+@pytest.mark.parametrize("hook", [{"on_run": []}, {"approver": True}, {"middleware": ["audit"]}])
+def test_a_hook_that_is_no_function_is_refused_at_once(hook):
+    with pytest.raises(InputError, match=next(iter(hook))):
+        Codemode(**hook)
+
+
+def test_a_resume_with_something_other_than_ids_names_those_that_it_takes(view):
+    paused = view.run("tools.pay()")
+    for mistake in (None, paused.pending[0], paused.pending):
+        with pytest.raises(ContinuationError, match=f"those are ..{paused.pending[0].id}"):
+            view.resume(paused.continuation, approve=mistake)
 
 
 def test_a_pause_its_resume_and_each_refused_resume_are_reported(view, events):

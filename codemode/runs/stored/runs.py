@@ -13,11 +13,10 @@ from codemode.record.request import Request
 from codemode.record.store import parts
 from codemode.record.store.lines import raw
 from codemode.record.store.parts import Step, Whole
-from codemode.result import ExecutionResult, RunEvent, Status
+from codemode.result import ExecutionResult, Status
 from codemode.runs.chain import Chain
 from codemode.runs.driver import OnOutput
 from codemode.runs.host import Host
-from codemode.runs.reporting import reported
 from codemode.runs.run import Run, requesting
 from codemode.runs.stored.keeping import StepKeeper, read_step, storable
 from codemode.runs.stored.turns import check_id, in_turn, key_of
@@ -31,14 +30,10 @@ def run_by_id(
     host: Host, id: str, code: str, on_output: OnOutput | None, options: dict[str, Any]
 ) -> Steps[ExecutionResult]:
     """Give the stored result, go on from the record, or begin. The options are those of `build_request`."""
-
-    def running() -> Steps[ExecutionResult]:
-        check_id(host, id)
-        request = yield from requesting(host, code, **options)
-        request.home = "run", raw(id)
-        return (yield from in_turn(host, key_of(request.tenant, "run", id), partial(_run, host, request, on_output)))
-
-    return reported(host, RunEvent(code), running())
+    check_id(host, id)
+    request = yield from requesting(host, code, **options)
+    request.home = "run", raw(id)
+    return (yield from in_turn(host, key_of(request.tenant, "run", id), partial(_run, host, request, on_output)))
 
 
 def going_on(host: Host, turn: "Turn", number: int, step: Step, decisions: dict[str, bool]) -> StepKeeper:
