@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 from codemode._util.extras import require
 from codemode._util.threads import Home
@@ -31,7 +31,7 @@ class Shared:
         self.closed = False
         self.resumed: dict[str, object] = {}  # The ids of continuations, each with the attempt that took it.
         self.tokens = Tokens()
-        self.homes: WeakSet[Home] = WeakSet()  # Where async tools may still be running.
+        self.homes: WeakKeyDictionary[Home, None] = WeakKeyDictionary()  # Where async tools may still be running.
 
     @property
     def store(self) -> "Store | None":
@@ -47,8 +47,9 @@ class Shared:
         """End all runs and sessions, and cancel their async tools."""
         self.closed = True
         self.connection.close()
-        for home in self.homes.copy():
-            home.cancel()
+        for reference in self.homes.keyrefs():  # Unlike iterating, this is safe while other threads begin runs.
+            if home := reference():
+                home.cancel()
         for store in self._stores:
             store.close()
 

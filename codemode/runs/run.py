@@ -152,7 +152,7 @@ class Run:
         )
         driver.context.run(run_context.set, host.context)
         driver.context.run(threads.nesting_depth.set, plan.depth + 1)
-        host.shared.homes.add(home)
+        host.shared.homes[home] = None
         try:
             if self.journal.earlier:
                 yield off_loop(chain.rejoin)
