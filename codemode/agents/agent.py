@@ -15,7 +15,7 @@ from codemode.agents.model import Messages, Model, ModelFunction
 from codemode.agents.settings import CodeConfig
 from codemode.agents.solving import Attempt, Solution
 from codemode.agents.verifying import Tests, run_with_tests
-from codemode.client import Codemode
+from codemode.client import Codemode, host_of
 from codemode.errors import ConfigError, InputError
 from codemode.record.request import build_request
 from codemode.result import ExecutionResult, ScriptError, Status
@@ -158,8 +158,9 @@ class CodeAgent:
             raise InputError(f"max_iterations must be a whole number above 0, not {max_iterations!r}")
         checks = None if tests is None else Tests.parse(tests, _text("module", module))
         config, client = self.config, self._client()
+        own_files = {**copy_in(config.working_directory, client.config), **(files or {})}
         each_run: dict[str, Any] = {
-            "files": {**copy_in(config.working_directory, client.config), **(files or {})},
+            "files": host_of(client).options.with_files(own_files),  # The model is told of a view's files too.
             "timeout": config.timeout if timeout is None else timeout,
             "env": config.environment,
         }
