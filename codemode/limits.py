@@ -1,7 +1,7 @@
 """Bounds that an application puts on some of its runs."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 from codemode.errors import InputError
 
@@ -36,7 +36,7 @@ class Limits:
 
     def as_dict(self) -> dict[str, float]:
         """The bounds that are set."""
-        return {name: value for name in _NAMES if (value := getattr(self, name)) is not None}
+        return {name: value for name, value in vars(self).items() if value is not None}
 
     def within(self, other: "Limits") -> "Limits":
         """The lower of each bound."""
@@ -47,5 +47,4 @@ class Limits:
         return Limits(**lowest)  # type: ignore[arg-type]
 
 
-_NAMES = [field.name for field in fields(Limits)]
 UNLIMITED = Limits()

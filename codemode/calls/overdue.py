@@ -30,16 +30,13 @@ def refusal(tenant: str | None, tool: str, bound: int) -> str | None:
     with _lock:
         _runs[:] = [run for run in _runs if run[1]]
         counts = Counter((owner, name) for owner, under_way in _runs for name in list(under_way.values()))
-    if counts[tenant, tool] >= bound:
-        count = counts[tenant, tool]
-    elif counts.total() >= _PROCESS_SHARES * bound:
-        count = sum(number for (_, name), number in counts.items() if name == tool)
-    else:
-        count = 0
+    count = counts[tenant, tool]
+    if count < bound:
+        is_full = counts.total() >= _PROCESS_SHARES * bound
+        count = sum(number for (_, name), number in counts.items() if name == tool) if is_full else 0
     advice = "It can be called again when they return (max_overdue_calls)"
-    return (
-        f"{tool} wasn't called: {count} earlier calls outlasted their runs and still hang. {advice}" if count else None
-    )
+    problem = f"{tool} wasn't called: {count} earlier calls outlasted their runs and still hang. {advice}"
+    return problem if count else None
 
 
 if hasattr(os, "register_at_fork"):  # Threads don't survive a fork.

@@ -44,7 +44,7 @@ class ComponentRegistry:
         """Register a function, an object with `run` or a framework's tool. What isn't given comes from the tool."""
         marks = requires_approval, read_only, idempotent, show_samples
         options = ToolOptions(name, description, input_schema, output_schema, *marks)
-        self._add(ToolSpec(tool, options), overwrite)
+        self._writable.replace([], [ToolSpec(tool, options)], overwrite)
 
     def register(
         self,
@@ -60,7 +60,7 @@ class ComponentRegistry:
         options = ToolOptions(
             requires_approval=requires_approval, read_only=read_only, idempotent=idempotent, show_samples=show_samples
         )
-        self._add(ToolSpec(tool, options), overwrite)
+        self._writable.replace([], [ToolSpec(tool, options)], overwrite)
         return tool
 
     def discover_tools(self, module: object) -> list[str]:
@@ -73,8 +73,7 @@ class ComponentRegistry:
         holder = importlib.import_module(module) if isinstance(module, str) else module
         names = [name for name, found in inspect.getmembers_static(holder) if is_marked(found) or is_foreign(found)]
         specs = [ToolSpec(getattr(holder, name), ToolOptions()) for name in names]
-        self._refuse_if_scoped()
-        self._shelf.replace([], specs)
+        self._writable.replace([], specs)
         return list(dict.fromkeys(spec.name for spec in specs))
 
     def add_mcp_server(
@@ -105,9 +104,8 @@ class ComponentRegistry:
         """
         from codemode.sources.mcp.servers import add_server
 
-        self._refuse_if_scoped()
         return add_server(
-            self._shelf,
+            self._writable,
             name,
             command=command,
             url=url,
@@ -127,8 +125,7 @@ class ComponentRegistry:
         """Add each server in the `mcpServers` block of an MCP client's JSON file, or of a codemode.yaml."""
         from codemode.sources.mcp.servers import add_servers_of
 
-        self._refuse_if_scoped()
-        return add_servers_of(self._shelf, path)
+        return add_servers_of(self._writable, path)
 
     def add_openapi(
         self,
@@ -157,9 +154,8 @@ class ComponentRegistry:
         """
         from codemode.sources.openapi.adding import add_api
 
-        self._refuse_if_scoped()
         return add_api(
-            self._shelf,
+            self._writable,
             name,
             document=document,
             base_url=base_url,
@@ -191,13 +187,11 @@ class ComponentRegistry:
     def __contains__(self, name: object) -> bool:
         return name in self.view
 
-    def _refuse_if_scoped(self) -> None:
+    @property
+    def _writable(self) -> Shelf:
         if self.view.scope is not None:
             raise InputError("a scoped view is read-only; register the tool on the registry that it came from")
-
-    def _add(self, spec: ToolSpec, overwrite: bool) -> None:
-        self._refuse_if_scoped()
-        self._shelf.replace([], [spec], overwrite)
+        return self._shelf
 
 
 def shelf_of(registry: ComponentRegistry) -> Shelf:

@@ -5,6 +5,7 @@ import operator
 import re
 import typing
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import partial, reduce
 from importlib import import_module
 from inspect import Parameter
@@ -35,24 +36,21 @@ def resolve(function: Callable[..., Any], annotation: Any) -> Any:
         return Any
     function = inspect.unwrap(getattr(function, "func", function))
     scope = getattr(function, "__globals__", None) or vars(inspect.getmodule(function) or inspect)
+    return _evaluated(annotation, scope)
+
+
+def _evaluated(annotation: Any, scope: dict[str, Any]) -> Any:
     try:
         holder = SimpleNamespace(__annotations__={"hint": annotation})
         return _portable(typing.get_type_hints(holder, scope, include_extras=True)["hint"], ())
     except NameError as error:
-        return _with_frame_library(annotation, scope, error.name)
+        # `pd.DataFrame` decides what a tool gets, even where only type checkers import pandas.
+        name = error.name or ""
+        if name in _FRAME_LIBRARIES.keys() - scope and re.search(rf"\b{name}\.(DataFrame|Table)\b", str(annotation)):
+            with suppress(ImportError):
+                return _evaluated(annotation, scope | {name: import_module(_FRAME_LIBRARIES[name])})
+        return Any
     except (AttributeError, SyntaxError, TypeError):
-        return Any
-
-
-def _with_frame_library(annotation: Any, scope: dict[str, Any], name: str | None) -> Any:
-    """`pd.DataFrame` decides what a tool gets, even where only type checkers import pandas."""
-    if name not in _FRAME_LIBRARIES or not re.search(rf"\b{name}\.(DataFrame|Table)\b", str(annotation)):
-        return Any
-    try:
-        holder = SimpleNamespace(__annotations__={"hint": annotation})
-        known = scope | {name: import_module(_FRAME_LIBRARIES[name])}
-        return _portable(typing.get_type_hints(holder, known, include_extras=True)["hint"], ())
-    except (ImportError, NameError, AttributeError, SyntaxError, TypeError):
         return Any
 
 
