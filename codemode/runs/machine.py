@@ -16,7 +16,7 @@ from codemode.runs.dispatch import MAX_WAITING_BYTES, Dispatcher
 from codemode.runs.harvest import Harvest
 from codemode.runs.plan import Cancel, Command, Connect, End, Event, Plan, ProtocolError, Retrying, Show
 from codemode.runs.retry import Backoff
-from codemode.runs.supervision import Supervisor
+from codemode.runs.stalls import StallWatch
 from codemode.transport.link import Backlog, Lost
 from executor_sidecar.wire import messages
 from executor_sidecar.wire.codec import CodecError, as_released
@@ -132,7 +132,7 @@ class Machine:
             case Finished():
                 self._finish(event)
             case messages.Stalled():
-                self._supervisor.note_answer(event.stalled)
+                self._stalls.note_answer(event.stalled)
             case messages.Abandoned():
                 self.calls.abandon(event.id)
             case Backlog():
@@ -153,22 +153,22 @@ class Machine:
 
     def _advance(self) -> None:
         if self.phase is Phase.ATTEMPTING:
-            self._supervise()
+            self._advance_attempt()
             return
         if self.phase is Phase.DRAINING:
             self._drain()
         if self.phase is Phase.WAITING and self.wake_at is not None and self.wake_at <= self.clock.now:
             self._attempt()
 
-    def _supervise(self) -> None:
+    def _advance_attempt(self) -> None:
         calls = self.calls
         if calls.replay.output_is_due and all(output.caught_up for output in self._harvest.outputs.values()):
             calls.replay.output_is_due = False
         calls.advance()
-        if reason := self._supervisor.review():
+        if reason := self._stalls.review():
             self._stop(reason)
         elif calls.waiting_bytes <= MAX_WAITING_BYTES:
-            self.wake_at = self._supervisor.next_probe
+            self.wake_at = self._stalls.next_probe
         elif calls.busy and self.clock.left > 0:
             self.wake_at = self.clock.now + self.clock.left
         else:
@@ -182,7 +182,7 @@ class Machine:
     def _new_attempt(self) -> None:
         command = self._commands.append
         self.calls = Dispatcher(self.plan, self.journal, self.clock, command)
-        self._supervisor = Supervisor(self.calls, self.clock, command)
+        self._stalls = StallWatch(self.calls, self.clock, command)
         self._harvest = Harvest(self.plan, lambda *shown: command(Show(*shown)), self.journal.shown, self._returned)
 
     def _attempt(self) -> None:

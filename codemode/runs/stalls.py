@@ -20,7 +20,7 @@ _STALL_BEFORE_REFUSAL = 0.2  # Refusing too early costs the model a try.
 _QUIET_BEFORE_REFUSAL = 2.0
 
 
-class Supervisor:
+class StallWatch:
     """Watches one attempt."""
 
     def __init__(self, dispatcher: Dispatcher, clock: Clock, send: Callable[[Probe], None]) -> None:
