@@ -27,7 +27,7 @@ from codemode.integrations.smolagents import CodemodeExecutor
 Run = Callable[[str], Any]
 LOOP = "total = 0\nfor n in range(100_000):\n    total += n % 7\ntotal"
 CALLS = "total = 0\nfor n in range(100):\n    total = add(total, 1)\ntotal"
-WORKS = {"2 + 2": ("2 + 2", 4, 100), "100 tool calls": (CALLS, 100, 20), "a loop of 100,000": (LOOP, 299_995, 5)}
+WORKS = {"2 + 2": ("2 + 2", 4, 100), "100 tool calls": (CALLS, 100, 20), "a loop of 100,000": (LOOP, 299_995, 3)}
 ABILITIES = {
     "numpy": "import numpy\nint(numpy.ones(4).sum())",
     "sqlite3": "import sqlite3\nsqlite3.connect(':memory:').execute('select 4').fetchone()[0]",
