@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -211,3 +212,12 @@ def test_images_that_the_api_would_refuse_are_left_out_and_counted(client, code,
     text, *images = SdkTool(client).answer(tool_use(DRAWING + code))["content"]
     assert len(images) == sent
     assert reason in text["text"]
+
+
+def test_a_second_try_repeats_no_call(client, registry):
+    sent, execute = [], SdkTool(client.with_options(tenant=lambda user: user))
+    registry.register_tool("send", lambda to: sent.append(to))
+    failure = execute.answer(tool_use("tools.send('ann')\n1 / 0"), context="ada")["content"]
+    line = re.search(r"tools\['__continue__'\].*", failure)[0]
+    execute.answer(tool_use(f"{line}\ntools.send('ann')\ntools.send('bob')"), context="ada")
+    assert sent == ["ann", "bob"]

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 
@@ -175,3 +176,16 @@ def test_a_usage_limit_holds_and_raises_in_the_script(client, registry):
     result = client.run("for _ in range(2): tools['Charge a card'](1)")
     assert [call.status for call in result.tool_calls] == ["ok", "error"]
     assert "usage limit" in result.error.message
+
+
+def test_a_second_try_repeats_no_call(client, registry):
+    sent = []
+    registry.register_tool("send", lambda to: sent.append(to))
+
+    def corrected(request):
+        line = re.search(r"tools\['__continue__'\].*", last_text(request))[0]
+        return tool_call("execute", code=f"{line}\ntools.send('ann')\ntools.send('bob')")
+
+    with ScriptedModel(tool_call("execute", code="tools.send('ann')\n1 / 0"), corrected, "Sent.") as model:
+        crew(model, client.with_options(tenant="acme").as_crewai_tool()).kickoff()
+    assert sent == ["ann", "bob"]
