@@ -66,11 +66,16 @@ def in_fastmcp(provider: Any) -> Iterator[Run]:
         yield lambda code: loop.run(provider.run(code.replace("add(", "await add("), external_functions=functions))
 
 
-def executors(client: Codemode) -> None:
+def executors(client: Codemode) -> list[str]:
+    """Shows the times, and gives a line on what each executor can't run.
+
+    DSPy's default is left out: it needs Deno, which downloads Pyodide when it first starts.
+    """
+    lacks = []
     frameworks = {
         "smolagents": {
             "Codemode": lambda: in_smolagents(CodemodeExecutor(client)),
-            "LocalPythonExecutor, with all imports allowed": lambda: in_smolagents(LocalPythonExecutor(["*"])),
+            "LocalPythonExecutor": lambda: in_smolagents(LocalPythonExecutor(["*"])),
         },
         "DSPy": {
             "Codemode": lambda: in_dspy(CodemodeInterpreter(client)),
@@ -88,11 +93,13 @@ def executors(client: Codemode) -> None:
                 contenders = {name: lambda run=run, code=code: run(code) for name, run in runs.items()}
                 show(f"{framework}: {work}", latency(contenders, expected, rounds=rounds, pause=0.02))
             for name, run in runs.items():
-                print(f"  {name} can't run: {[what for what, code in ABILITIES.items() if not gives_four(run, code)]}")
+                failed = [what for what, code in ABILITIES.items() if not gives_four(run, code)]
+                lacks.append(f"{framework}, {name}: can't run {', '.join(failed)}" if failed else "")
         if framework != "FastMCP":  # There, each script is a first step.
             for work, code in (("2 + 2", "2 + 2"), ("numpy", ABILITIES["numpy"])):
                 contenders = {name: lambda one=one, code=code: afresh(one, code) for name, one in openers.items()}
                 show(f"{framework}: a new executor, {work}, and its end", latency(contenders, 4, rounds=10, pause=0.02))
+    return [line for line in lacks if line]
 
 
 def afresh(opener: Callable[[], Any], code: str) -> Any:
@@ -132,6 +139,7 @@ def agent_runs(client: Codemode) -> None:
         return loop.run(agents.Runner.run(agents.Agent("adder", model=model, tools=[tool]), "Add.")).new_items[1].output
 
     agents.set_tracing_disabled(True)
+    pydantic_ai.BANNER_ENABLED = False
     with asyncio.Runner() as loop:
         toolsets = {"Codemode": CodemodeToolset(client), "An empty tool": pydantic_ai.FunctionToolset([execute])}
         contenders = {name: with_pydantic_ai(toolset) for name, toolset in toolsets.items()}
@@ -146,5 +154,7 @@ if __name__ == "__main__":
     packages = ("smolagents", "dspy", "fastmcp", "pydantic-monty", "pydantic-ai-slim", "openai-agents")
     print(", ".join(f"{name} {version(name)}" for name in packages))
     with tempfile.TemporaryDirectory() as directory, chdir(directory), Codemode() as client:
-        executors(client)
+        print("\n| Work | Contender | Best | Median | p99 | Ratio |\n| --- | --- | ---: | ---: | ---: | ---: |")
+        lacks = executors(client)
         agent_runs(client)
+    print("", *lacks, sep="\n")
