@@ -24,6 +24,7 @@ def shared_client() -> Codemode:
 
 
 def unconfined_client(given: Codemode | None) -> Codemode:
+    """A client with the given one's tools, hooks and options, whose scripts run without the sandbox."""
     return client_like(given, given.config if given else ClientConfig(), confined=False)
 
 

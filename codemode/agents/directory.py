@@ -56,10 +56,12 @@ def copy_back(result: ExecutionResult, directory: str | os.PathLike[str]) -> Non
 
 
 def add_note(result: ExecutionResult, note: str) -> None:
+    """Add a line of ours to the script's stderr, where a model will read it."""
     result.stderr = with_line(result.stderr, note)
 
 
 def with_line(text: str, line: str) -> str:
+    """The text, and then `line` on a line of its own."""
     separator = "\n" if text and not text.endswith("\n") else ""
     return f"{text}{separator}{line.rstrip()}\n"
 

@@ -28,6 +28,8 @@ class UnusableReplyError(ModelError):
 
 
 class Model:
+    """A language model: a name on an OpenAI-compatible endpoint, or the caller's function."""
+
     def __init__(self, llm: str | ModelFunction | None, base_url: str | None, api_key: str | None) -> None:
         if not (llm is None or isinstance(llm, str) or callable(llm)):
             raise ConfigError(f"llm must be a model's name or a function of messages, not {type(llm).__name__}")
@@ -53,6 +55,7 @@ class Model:
         return reply
 
     def ask_for_code(self, messages: Messages, language: str, earlier: str, /, **options: Any) -> str:
+        """The bare code in the reply, which may also quote the `earlier` code. Raises if there is none."""
         reply = self.ask(messages, **options)
         code = source.find_code(reply, language, earlier)
         if _APOLOGY.match(reply) and (code is None or (language != "python" and code.strip() == reply.strip())):

@@ -32,6 +32,7 @@ def surroundings(client: Codemode, *, confined: bool, keeps_files: bool = False,
 
 
 def conversation(name: str, role: str, instructions: str | None, *request: str) -> Messages:
+    """The opening messages: a system prompt, and the request's parts as paragraphs."""
     return [
         {"role": "system", "content": paragraphs(f"You are {name}, a careful programmer.", role, instructions)},
         {"role": "user", "content": paragraphs(*request)},
@@ -39,6 +40,7 @@ def conversation(name: str, role: str, instructions: str | None, *request: str) 
 
 
 def paragraphs(*parts: str | None) -> str:
+    """The parts that aren't empty, with blank lines between them."""
     return "\n\n".join(filter(None, parts))
 
 
@@ -49,4 +51,5 @@ def fenced(code: str, language: str = "python") -> str:
 
 
 def listed(title: str, names: Collection[str]) -> str:
+    """A titled line of quoted names, or nothing if there are none."""
     return f"{title}: {shorten(', '.join(map(repr, names)), 2000)}" if names else ""

@@ -48,6 +48,7 @@ def configured_libraries(client: Codemode) -> list[str] | None:
 
 
 def exit_code(result: ExecutionResult) -> int:
+    """As a process would give it: never 0 for a run that didn't succeed."""
     return 0 if result.success else result.exit_code or 1
 
 

@@ -30,6 +30,8 @@ _EXITED = ScriptError("SystemExit", "the code exited before the tests had all pa
 
 @dataclass(frozen=True)
 class Tests:
+    """The caller's tests for `solve`."""
+
     source: str
     names: list[str]
     """Its test functions and classes. The harness runs those that the source doesn't run itself."""

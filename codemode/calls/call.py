@@ -68,9 +68,9 @@ class Call:
     decoded: codec.DecodedCall | None  # Only a small call's. The check decodes the others.
     asked: float
     size: int  # The bytes of memory that its arguments take, or may take until the check has decoded them.
-    decision: bool | None = None  # A person's, on the arguments that the entry shows.
+    decision: bool | None = None  # What a person decided about the arguments that the entry shows.
     recorded: bool = False  # An earlier attempt left the entry.
-    may_run: bool = True
+    may_run: bool = True  # False if it came too long after another call began to wait for approval.
     stage: Stage = Stage.HELD
     level: int = 0  # How many times the script wrote `.anew`.
     compared: bool = False  # It belongs to a second try, so its check works out its likeness.

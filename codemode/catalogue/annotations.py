@@ -82,10 +82,12 @@ class Definitions:
         self._by_body: dict[tuple[Field, ...], str] = {}
 
     def use(self, name: str) -> str:
+        """Note that the stubs must import this name, and return it."""
         self.imports.add(name)
         return name
 
     def claim(self, hint: str) -> str:
+        """A class name like `hint` that nothing else in the stubs has."""
         name = base = _camel_case(hint)
         number = 1
         while name in self._claimed or name in self._taken or name in RESERVED or not is_name(name):
@@ -95,6 +97,7 @@ class Definitions:
         return name
 
     def typed_dict(self, fields: Iterable[Field], hint: str, claimed: str | None = None) -> str:
+        """Define a TypedDict, and return its name. Unless a name was `claimed`, equal ones are shared."""
         fields = tuple(fields)
         if claimed is None and fields in self._by_body:
             return self._by_body[fields]
@@ -135,9 +138,11 @@ class Annotator:
         self._open: dict[int, str | None] = {}  # Parts under way, with their names if they turned out to recur.
 
     def annotation(self, schema: Any, hint: str) -> str:
+        """The schema as a Python type. Any class that it needs is named after `hint`."""
         return self._union(self._members(schema, hint))
 
     def fields(self, flat: Schema) -> list[Field]:
+        """The properties of a flattened object schema, without those that scripts can't give or get."""
         needed = set(flat["required"])
         shown = {name: part for name, part in flat["properties"].items() if part not in (False, schemas.HIDDEN)}
         return [self._field(name, part, name in needed) for name, part in shown.items()]

@@ -21,6 +21,7 @@ def literal(value: object) -> str | None:
 
 
 def quoted(text: str) -> str:
+    """The text as a Python string literal, on one line."""
     return _escape(json.dumps(text, ensure_ascii=False))
 
 

@@ -9,6 +9,8 @@ from codemode.registry.view import View
 
 
 def meta_tool(name: str, view: View, config: ClientConfig) -> ToolSpec:
+    """`__list__`, `__schema__` or `__search__`, over the tools of this view."""
+
     def list_tools() -> dict[str, Any]:
         entries = [_entry(spec) for spec in view.specs()]
         return {"tools": entries, "count": len(entries)}

@@ -13,6 +13,7 @@ _MAX_PARTS = 64
 
 
 def input_of(spec: ToolSpec) -> Schema:
+    """The tool's input schema, or a stand-in if that can't be worked out."""
     try:
         return spec.input_schema
     except Exception:  # One broken tool mustn't cost the catalogue. Calling it tells what is wrong.
@@ -20,6 +21,7 @@ def input_of(spec: ToolSpec) -> Schema:
 
 
 def output_of(spec: ToolSpec) -> Schema | None:
+    """The tool's output schema; None if it has none, or it can't be worked out."""
     try:
         return spec.output_schema
     except Exception:
@@ -27,14 +29,17 @@ def output_of(spec: ToolSpec) -> Schema | None:
 
 
 def mapping(schema: Schema, keyword: str) -> Schema:
+    """The keyword's value if it is a dict, else an empty one. A schema from elsewhere may hold anything."""
     return value if isinstance(value := schema.get(keyword), dict) else {}
 
 
 def sequence(schema: Schema, keyword: str) -> list[Any]:
+    """The keyword's value if it is a list, else an empty one."""
     return list(value) if isinstance(value := schema.get(keyword), list | tuple) else []
 
 
 def text(schema: Schema, keyword: str) -> str:
+    """The keyword's value if it is a string, else an empty one."""
     return value if isinstance(value := schema.get(keyword), str) else ""
 
 

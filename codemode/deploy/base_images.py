@@ -47,6 +47,7 @@ def pull(client: DockerClient, image: str) -> None:
 
 
 def describe(client: DockerClient, image: str) -> Description:
+    """Find out about the image's Python, in a container with no network."""
     container = client.containers.create(
         image,
         entrypoint=["python3", "-c", _DESCRIBE],

@@ -17,6 +17,7 @@ _PREFIX = "CODEMODE_COMPOSE_"
 
 
 def variables(docker: DockerSettings, executor: ExecutorSettings) -> dict[str, str]:
+    """The values that the Compose file reads from its environment."""
     values = {
         "PROJECT_DIR": docker.config_file.parent.as_posix(),
         "CONFIG": docker.config_file.name,

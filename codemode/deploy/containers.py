@@ -37,6 +37,7 @@ def image_id(client: DockerClient, image: str) -> str:
 
 
 def settings_archive(settings: ExecutorSettings) -> bytes:
+    """The executor's settings as a tar archive, for copying into its container."""
     try:
         return assets.archive(layout.settings_files(settings), mode=0o440, group=layout.USER_ID)
     except SettingsError as error:
@@ -44,6 +45,7 @@ def settings_archive(settings: ExecutorSettings) -> bytes:
 
 
 def find(client: DockerClient, name: str) -> Container | None:
+    """The container with exactly this name."""
     with suppress(NotFound):
         found = client.containers.get(name)
         return found if found.name == name else None  # The daemon also takes a name for the start of an id.

@@ -26,6 +26,8 @@ _PORT_TAKEN = re.compile("port is already allocated|address already in use|ports
 
 
 class Deployment:
+    """One named executor on a Docker daemon, with its relay."""
+
     def __init__(self, client: DockerClient, name: str) -> None:
         self.name = name
         self._client = client
@@ -139,6 +141,7 @@ class Deployment:
         return found
 
     def refuse_other_project(self, docker: DockerSettings) -> None:
+        """Raise if containers of this name belong to another project."""
         with attempting(f"inspect {self.name}"):
             owners = {Path(container.labels[_PROJECT]) for container in self._present()}
         for owner in owners:

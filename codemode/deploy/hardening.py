@@ -49,6 +49,7 @@ def executor_spec(
 
 
 def relay_spec(image: str, volume: str, host: str, port: int, daemon: Mapping[str, Any]) -> Spec:
+    """The container that publishes a port for the executor, which has no network itself."""
     inner = f"{container.RELAY_PORT}/tcp"
     spec = _hardened(image, 256 * MIB, _cpus(1, daemon), pids=4096)
     spec |= {

@@ -18,6 +18,7 @@ class CodemodeTool(BaseTool):
 
 
 def make_tool(runner: Runner) -> BaseTool:
+    """What `Codemode.as_crewai_tool` returns."""
     tool = CodemodeTool(name=runner.name, description=runner.description, args_schema=Script, cache_function=_never)
     tool._runner = runner
     return tool

@@ -47,6 +47,7 @@ class CodemodeTool(BaseTool):
 
 
 def make_tool(runner: Runner, claim: Claim | None) -> BaseTool:
+    """What `Codemode.as_langchain_tool` returns."""
     if runner.name == "execute" and "deepagents" in sys.modules:
         warnings.warn(_TAKEN_BY_DEEPAGENTS, stacklevel=3)
     tool = CodemodeTool(

@@ -47,6 +47,8 @@ class Script(BaseModel):
 
 @dataclass(frozen=True)
 class Answer:
+    """A result, with what a framework's tool tells its model beside it."""
+
     result: ExecutionResult
     restarted: bool = False
     advice: str = ""
@@ -54,6 +56,7 @@ class Answer:
 
     @property
     def failed(self) -> bool:
+        """A pause isn't a failure."""
         return not self.result.success and self.result.continuation is None
 
     @property
@@ -138,6 +141,7 @@ class Runner:
         return of_request if self._context is None else self._context
 
     def run(self, code: str, context: Any, thread: object = None) -> Steps[Answer]:
+        """Run a script. If the tool keeps sessions, `thread` picks one, or else the context does."""
         client, options = self.client, {"timeout": self._timeout, "context": context}
         if not self._keeps_sessions:
             return self._answer((yield either(client.run, client.run_async, code, tool_filter=self._filter, **options)))

@@ -28,10 +28,13 @@ _HOST_NAME = re.compile(r"(\*\.)?[\w-]{1,63}(\.[\w-]{1,63})*", re.ASCII)
 
 @dataclass(frozen=True)
 class Identity:
+    """A certificate and its private key."""
+
     certificate: x509.Certificate
     key: ec.EllipticCurvePrivateKey
 
     def files(self, directory: Path, role: str) -> dict[Path, bytes]:
+        """The contents of `<role>.crt` and `<role>.key`, by path. Nothing is written."""
         pem = serialization.Encoding.PEM
         key = self.key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
         return {directory / f"{role}.crt": self.certificate.public_bytes(pem), directory / f"{role}.key": key}
@@ -50,6 +53,7 @@ def new_files(directory: Path, names: Iterable[str] = (), days: int = DEFAULT_DA
 
 
 def issued_files(authority: Identity, directory: Path, names: Iterable[str], days: int) -> dict[Path, bytes]:
+    """The files of a new server certificate and a new client one, by path. Nothing is written."""
     server = issue_server(authority, [*DEFAULT_NAMES, *names], days)
     return server.files(directory, "server") | issue_client(authority, days).files(directory, "client")
 

@@ -27,5 +27,6 @@ def _ignores(line: bytes, entry: bytes) -> bool:
 
 
 def add_secrets() -> None:
+    """Have git ignore the project's secret files."""
     for path, content in with_secrets().items():
         private_files.write(path, content, path.stat().st_mode & 0o777 if path.exists() else 0o644)

@@ -52,7 +52,7 @@ class _FromHints(Parameters):
         rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
         super().__init__(function, self._by_position, rest)
         self._needs_positions = any(p.kind in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL) for p in parameters)
-        # Passed as they are: pydantic would copy them, and a default may be a connection or a shared list.
+        # Defaults bypass pydantic, which would copy them: one may be a connection or a shared list.
         self._defaults = {
             p.name: p.default for p in parameters if p.default is not p.empty and not isinstance(p.default, FieldInfo)
         }
@@ -196,6 +196,7 @@ def parameters_of(
 
 
 def output_schema_of(function: Callable[..., Any], schema: Any) -> dict[str, Any] | None:
+    """The given schema or the return hint, as JSON Schema; None if neither says anything."""
     if isinstance(schema, dict):
         return schema
     try:

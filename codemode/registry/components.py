@@ -65,7 +65,7 @@ class ComponentRegistry:
 
     def discover_tools(self, module: object) -> list[str]:
         """Register what `@tool` marks, and frameworks' tools, in a module (or its name) or on any object."""
-        if isinstance(module, list | tuple | set | dict | os.PathLike):  # It would find nothing, and say nothing.
+        if isinstance(module, list | tuple | set | dict | os.PathLike):  # Its attributes hold no tools.
             raise InputError(
                 f"discover_tools takes a module, its name or an object, not a {type(module).__name__}; "
                 "for a collection of tools, call register on each"

@@ -9,6 +9,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class ForeignTool:
+    """What a registry needs of a CrewAI or LangChain tool."""
+
     call: Callable[..., Any]  # Goes through the framework, with its validation, callbacks and usage limits.
     written: Callable[..., Any]  # What the tool's author wrote, for its return hint.
     description: str
@@ -17,10 +19,12 @@ class ForeignTool:
 
 
 def is_foreign(source: object) -> bool:
+    """Whether it is a CrewAI or LangChain tool."""
     return _adapter(source) is not None
 
 
 def adapt(source: Any) -> ForeignTool | None:
+    """None for anything but a CrewAI or LangChain tool."""
     adapter = _adapter(source)
     return adapter(source) if adapter else None
 

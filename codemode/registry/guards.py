@@ -127,7 +127,8 @@ class Guarded:
         key = "keys_schema" if container["type"] == "dict" else "items_schema"
         hashes_anew = container["type"] in ("set", "frozenset") or (key == "keys_schema" and key in container)
         keys = container.get(key, {"type": "any"})
-        if hashes_anew and keys.get("schema", keys)["type"] != "str":  # The hashes of text are secret.
+        # Python salts the hashes of text, so a script can't make such keys collide.
+        if hashes_anew and keys.get("schema", keys)["type"] != "str":
             self._counts = True
             container[key] = _before(_count_key, keys)
 

@@ -24,6 +24,7 @@ def bound_keywords(function: Callable[..., Any]) -> Collection[str]:
 
 
 def signature(function: Callable[..., Any]) -> list[Parameter]:
+    """The parameters that a script may give, which leaves out those that a partial binds."""
     try:
         return [p for p in inspect.signature(function).parameters.values() if p.name not in bound_keywords(function)]
     except ValueError:  # Some built-ins have none.

@@ -50,7 +50,8 @@ class FromJsonSchema(Parameters):
         arguments = {name: conversions.all_plain(value) for name, value in arguments.items()}
         odd = _has_odd_numbers(arguments)
         errors = self._errors(jsonable(arguments))
-        if odd and not errors:  # The copy has null or text for those, which no bound on numbers applies to.
+        # The checked copy has null or text in place of inf and NaN, so no bound on numbers has applied to them.
+        if odd and not errors:
             stand_ins = (_with_plain_numbers(arguments, nan) for nan in (-_LARGEST, _LARGEST))
             errors = [error for each in stand_ins for error in self._errors(each) if _is_range(error)]
         problems = [

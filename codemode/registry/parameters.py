@@ -12,7 +12,7 @@ from codemode.registry import hints
 
 Arguments = dict[str, Any]
 PROBLEMS_SHOWN = 5
-_MAX_PROBLEMS_READ = 5000  # pydantic gives all of them or none.
+_MAX_PROBLEMS_READ = 5000  # Past this, listing costs too much: pydantic can't give just the first few.
 
 
 class Parameters(ABC):

@@ -38,6 +38,7 @@ class ToolOptions:
     show_samples: bool | None = None
 
     def over(self, defaults: "ToolOptions") -> "ToolOptions":
+        """These options, with `defaults` for those that aren't set."""
         given = {field.name: value for field in fields(self) if (value := getattr(self, field.name)) is not None}
         return replace(defaults, **given)
 
@@ -75,6 +76,7 @@ def tool(function: Any = None, /, **options: Any) -> Any:
 
 
 def is_marked(candidate: object) -> bool:
+    """Whether `@tool` marks it. This runs none of the object's properties."""
     return isinstance(inspect.getattr_static(getattr(candidate, "__func__", candidate), _MARK, None), ToolOptions)
 
 
@@ -132,6 +134,7 @@ class ToolSpec:
 
     @cached_property
     def parameters(self) -> "Parameters":
+        """Validates a call's arguments, and calls the tool. Its first use imports pydantic."""
         from codemode.registry.arguments import parameters_of
 
         return parameters_of(self.function, self.options.input_schema, as_given=bool(self._foreign))

@@ -13,7 +13,7 @@ from functools import partial
 from codemode._util import threads
 from codemode.calls.call import Job, Stage
 
-TICK_SECONDS = 0.002  # How often the caller looks at the lead.
+TICK_SECONDS = 0.002  # How often the caller checks whether the lead is stuck.
 _STUCK_SECONDS = 0.001
 _QUIET_SECONDS = 0.01  # How long the lead may wait for the next call. Over a network, that takes a round trip.
 _QUICK_SECONDS = 0.0002  # A job that takes longer is presumed to wait for something.

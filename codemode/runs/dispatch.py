@@ -24,9 +24,9 @@ from executor_sidecar.wire.messages import Hold, Reply
 MAX_WAITING_BYTES = 256 << 20
 _ACTIVE_BYTES = 128 << 20  # While the arguments of the calls under way may take more memory, no other call begins.
 _LIGHT_BYTES = 1 << 20
-_DECODED_AHEAD = 256
-_FOLLOW_UP_SECONDS = 0.05
-_BATCHING_SECONDS = 2.0
+_DECODED_AHEAD = 256  # Calls further back in the queue stay as bytes until their check.
+_FOLLOW_UP_SECONDS = 0.05  # A call that comes this soon after a reply is taken to follow from it.
+_BATCHING_SECONDS = 2.0  # How long such calls may still begin once another waits for approval.
 
 
 class Dispatcher:
@@ -47,14 +47,14 @@ class Dispatcher:
         self._queue: deque[Call] = deque()
         self._line: deque[Call] = deque()
         self._asking: Call | None = None
-        self._given_up: set[Call] = set()  # Abandoned before we knew whether they need approval.
+        self._given_up: set[Call] = set()  # The script stopped waiting for these while they were being checked.
         is_second_try = any(map(self._begins_second_try, journal.entries.values()))
         self.matcher = Matcher(journal, plan.request) if is_second_try else None
         self._compared: Call | None = None  # A second try checks one call at a time, so equal calls keep their order.
         self.in_doubt: dict[str, list[Checked]] = {}  # By tool.
         self._cleared: deque[Checked] = deque()  # No longer in doubt, and waiting for room.
         self.active: set[Call] = set()  # From the start of their check until they are settled.
-        self._heavy: set[Call] = set()  # Those of them whose arguments are large.
+        self._heavy: set[Call] = set()  # The active calls whose arguments are large.
         self.waiting_bytes = 0
         self.backlogged = False
         self.open = True

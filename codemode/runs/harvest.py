@@ -15,7 +15,7 @@ _MAX_CLOCK_BYTES = 32 << 20
 
 
 class Harvest:
-    """Of one attempt. `shown` and `returned` count the bytes of output that the caller has had already."""
+    """Collects what one attempt sends. `shown` and `returned` count the bytes of output that the caller has had."""
 
     def __init__(
         self, plan: Plan, show: Callable[[str, str], None], shown: dict[str, int], returned: dict[str, int]

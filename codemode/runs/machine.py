@@ -61,7 +61,7 @@ class Machine:
         self._returned = dict(journal.shown)
         self._backoff = Backoff(plan.config)
         self._acted = False
-        self._furthest: Harvest | None = None  # That of the last attempt that got a worker.
+        self._furthest: Harvest | None = None  # What the last attempt that got a worker has sent.
         self._loss = CodemodeError("the run was cancelled")
         self._stop_reason: StopReason | None = None
         self._new_attempt()

@@ -21,7 +21,7 @@ _EXECUTORS_OWN = {
 
 @dataclass(frozen=True, slots=True)
 class Options:
-    """A client that isn't a view has the defaults."""
+    """The arguments of `with_options`, merged with those of the view's parents."""
 
     tenant: Tenant | None = None
     context: Any = None
@@ -73,7 +73,7 @@ def bounds(config: ClientConfig, limits: Limits) -> messages.Limits:
         "max_file_count": config.max_file_count,
         "max_tool_calls": config.max_tool_calls,
     }
-    # A default isn't a wish. Sending it would lower an executor that allows more, and an older one would refuse.
+    # Settings at their defaults aren't sent: they would lower an executor that allows more, and an old one refuses.
     asked |= {name: value for name, default in _EXECUTORS_OWN.items() if (value := getattr(config, name)) != default}
     if limits is not UNLIMITED:
         asked |= {name: min(value, asked.get(name, value)) for name, value in limits.as_dict().items()}

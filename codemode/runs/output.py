@@ -17,6 +17,7 @@ class Output:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace") if show else None
 
     def add(self, data: bytes, skipped: int) -> None:
+        """Take the next bytes. The executor dropped `skipped` bytes just before them."""
         position = self.size + skipped
         self.size = position + len(data)
         self._kept += data[max(0, self._returned - position) :]
@@ -29,6 +30,7 @@ class Output:
 
     @property
     def caught_up(self) -> bool:
+        """Whether a replay has printed as much as the earlier attempts did."""
         return self.size >= min(self._shown, self.limit)  # What lies past the limit arrives only at the end.
 
     @property
@@ -36,6 +38,7 @@ class Output:
         return self.size - self._returned > min(self.limit, len(self._kept))
 
     def text(self) -> str:
+        """What the result holds: the head and the tail, less what a pause has returned already."""
         if not self.truncated:
             return self._kept.decode(errors="replace")
         head = self._kept[: max(0, min(self.limit // 2, self.limit - self._returned))]

@@ -85,7 +85,7 @@ class Replay:
         entry = self._next_in_order()
         wait = (self._due(entry) if entry else self._deadlines[0][0]) - self._now()
         surely = _SURELY_STALLED_IN_A_HURRY if self.repeat == "hurried" else _SURELY_STALLED
-        if wait > 0 and stalled > min(max(wait / 10, _NEGLIGIBLE), surely):  # The more it skips, the surer.
+        if wait > 0 and stalled > min(max(wait / 10, _NEGLIGIBLE), surely):  # A longer skip needs a longer stall.
             self._skipped += wait
 
     def _next_in_order(self) -> Entry | None:

@@ -35,6 +35,7 @@ _REPLAYED = (
 
 
 def for_execute(result: ExecutionResult) -> str:
+    """What `Codemode.execute` returns."""
     if not result.success:
         return f"ERROR: {result.text}"
     try:
@@ -156,10 +157,12 @@ def _on_one_line(name: str) -> str:
 
 
 def summary(result: ExecutionResult) -> str:
+    """The result's repr."""
     return f"<ExecutionResult {result.status}: {shorten(result.text, 300)!r}>"
 
 
 def for_notebook(result: ExecutionResult) -> str:
+    """The result as HTML, with its images."""
     heading = f"<b>{result.status}</b> in {result.duration_ms:,.0f} ms, {len(result.tool_calls)} tool calls"
     images = (f'<img src="data:image/png;base64,{base64.b64encode(png).decode()}">' for png in result.images)
     return f"<div>{heading}<pre>{html.escape(result.text)}</pre>{''.join(images)}</div>"

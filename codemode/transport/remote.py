@@ -93,6 +93,7 @@ class Remote:
         return min(config.executor_timeout, max(_LEAST_PATIENCE, (timeout or config.executor_timeout) / 6))
 
     def explain(self, code: grpc.StatusCode, details: str, then: Callable[[CodemodeError], object]) -> None:
+        """Work out a failure's cause in the background, and pass the error to `then`."""
         self._in_turn(lambda: then(self.failed(code, details)))
 
     def describe(self, timeout: float | None = None) -> Description:

@@ -60,6 +60,7 @@ class Database:
         return self._attempt(work, writes=True, durable=durable)
 
     def error(self, problem: str) -> StoreError:
+        """An error that names this store. `problem` completes the sentence."""
         return StoreError(f"the store {self.name} {problem}")
 
     def close(self) -> None:

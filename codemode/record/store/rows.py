@@ -35,6 +35,8 @@ class Packed(NamedTuple):
 
 
 class Rows:
+    """The statements on one database. What it writes is sealed, and what it reads is checked."""
+
     def __init__(self, database: Database, sealer: sealing.Sealer) -> None:
         self.database = database
         self.sealer = sealer
@@ -51,6 +53,7 @@ class Rows:
         return self.sealer.seal(("head", line.key.digest, line.token), msgpack.encode(line.head))
 
     def open_head(self, key: Key, token: bytes, body: bytes) -> Line:
+        """The line that a stored head describes. Raises StoreError if that is damaged."""
         with self.trusting(key):
             payload = self.sealer.open(("head", key.digest, token), body)
             return Line(key, token, sealing.unpack(key.tenant, payload, Head, lambda digest: None))
@@ -63,6 +66,7 @@ class Rows:
         connection.execute(insert, {**names, "head": self.seal_head(line)})
 
     def pack(self, line: Line, step: int, first_position: int, new_parts: Sequence[object]) -> Packed:
+        """Encode and seal parts. This needs no connection, so it can be done before a transaction begins."""
         packed = Packed(step, [], {})
         for position, part in enumerate(new_parts, first_position):
             payload = sealing.pack(line.key.tenant, part, packed.large)

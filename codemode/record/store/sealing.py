@@ -27,11 +27,14 @@ class DamageError(Exception):
 
 
 class Sealer:
+    """Detects damage to stored bytes with a checksum, or forgery with a signature where there is a secret."""
+
     def __init__(self, secret: str | None, previous_secret: str | None) -> None:
         self._secret = secret
         self._accepted = [secret, previous_secret] if secret and previous_secret else [secret]
 
     def seal(self, place: Place, payload: bytes) -> bytes:
+        """The payload, with a digest that holds only for this place in the store."""
         return bytes([bool(self._secret)]) + _digest(place, payload, self._secret) + payload
 
     def open(self, place: Place, body: bytes) -> bytes:
