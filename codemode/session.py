@@ -126,7 +126,7 @@ class Session:
 
 
 def open_session(host: Host, libraries: Iterable[str] | None, id: str | None) -> Session:
-    """This starts no worker, and doesn't reach the store."""
+    """A session, stored if it has an id. This starts no worker, and doesn't reach the store."""
     names = listed(libraries or (), "libraries")
     if id is None:
         return Session(SessionState(host, names))

@@ -70,7 +70,7 @@ class Pipeline:
     approver: Approver | None = None
     keeper: Keeper | None = None
     tenant: str | None = None
-    recall: second_try.Recall | None = None  # A session has none.
+    recall: second_try.Recall | None = None  # Opens the token of a second try. Sessions have no second try.
     max_value_bytes: int = 0
     dialect: codec.Dialect | None = None
     under_way: overdue.UnderWay = field(default_factory=dict)
@@ -124,7 +124,7 @@ class Pipeline:
             else:
                 active_call.set(ToolCall(call.entry.call.id, name, arguments))
                 arguments = spec.parameters.bind(args, arguments)
-                # The record keeps the first copy, so that nothing done to the tool's can change it.
+                # The tool gets its own copy of the arguments, so that it can't change those in the record.
                 if packs:
                     call.given, recorded = arguments, Packed.of(name, arguments)
                 elif SCALARS.issuperset(map(type, arguments.values())):

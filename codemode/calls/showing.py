@@ -14,7 +14,7 @@ from codemode.registry.lazy import SCALARS, is_model
 from executor_sidecar.wire import codec
 from executor_sidecar.wire.values import tables
 
-_ADDRESS = re.compile(r" at 0x[0-9a-f]+")  # It differs from one process to the next.
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")  # An address in a repr differs from one process to the next.
 
 
 def shown(call: Call, validated: Arguments) -> Arguments:
