@@ -14,6 +14,7 @@ from codemode._util import threads
 from codemode.calls.call import Job, Stage
 
 TICK_SECONDS = 0.002  # How often the caller checks whether the lead is stuck.
+_LATE_SECONDS = 1.5 * TICK_SECONDS
 _STUCK_SECONDS = 0.001
 _QUIET_SECONDS = 0.01  # How long the lead may wait for the next call. Over a network, that takes a round trip.
 _QUICK_SECONDS = 0.0002  # A job that takes longer is presumed to wait for something.
@@ -31,7 +32,7 @@ class Crew:
         self.lead: object | None = None
         self._starting: set[object] = set()
         self._working: set[object] = set()
-        self._progress_at = 0.0
+        self._progress_at = self._reviewed_at = 0.0
         self._listener: object | None = None
 
     @property
@@ -49,13 +50,17 @@ class Crew:
     def staff(self) -> None:
         """For the caller, when there is no lead: see that the queued jobs get done."""
         # Beside a slow call, a lone job is likely to be slow too, and a lead would only keep the link unread.
+        self._reviewed_at = time.monotonic()
         self._hire(as_lead=len(self.jobs) > 1 or not self._working)
 
     def review(self) -> bool:
         """For the caller, at each tick: replace a lead that is stuck. True if it was."""
         patience = _QUIET_SECONDS if self._listener is self.lead and not self.jobs else _STUCK_SECONDS
-        if self._starting or time.monotonic() - self._progress_at < patience:
+        last_review, self._reviewed_at = self._reviewed_at, (now := time.monotonic())
+        if self._starting or now - self._progress_at < patience:
             return False
+        if now - last_review > _LATE_SECONDS and self._progress_at > last_review:
+            return False  # What held this tick up, such as the garbage collector, held the lead up too.
         self.lead = None
         for place in range(len(self.jobs)):
             self._hire(as_lead=place == 0)
