@@ -47,6 +47,41 @@ def run(*processes):
 """
 
 PROGRAMS = {
+    "imap over generators": """
+import itertools
+with mp.Pool(2) as pool:
+    print(next(n for n in pool.imap(square, itertools.count()) if n > 1100**2))
+with mp.Pool(2) as pool:
+    squares = pool.imap_unordered(square, (n for n in range(2100)))
+    pool.close(), pool.join()
+    print(sum(squares))
+""",
+    "imap with a timeout": """
+def wait(n): released.wait(); return n
+released = mp.Event()
+with mp.Pool(2) as pool:
+    both = [pool.imap(wait, [1]), pool.imap_unordered(wait, [2])]
+    for results in both:
+        try: results.next(0.01)
+        except mp.TimeoutError: print("not yet")
+    released.set()
+    print([(results.next(60), list(results)) for results in both])
+""",
+    "workers that ignore Ctrl-C": """
+import signal
+with mp.Pool(2, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
+    print(pool.map(square, [1, 2]), signal.getsignal(signal.SIGINT) is signal.SIG_IGN)
+""",
+    "a subclass with attributes": """
+class Echo(mp.Process):
+    def __init__(self, end): super().__init__(); self.end, self.seen = end, []
+    def run(self): self.seen.append(self.end.recv()); self.end.send(self.seen)
+ours, theirs = mp.Pipe()
+(echo := Echo(theirs)).start()
+theirs.close()
+ours.send(1)
+print(ours.recv(), echo.join(), echo.seen)
+""",
     "an executor": """
 with ProcessPoolExecutor(2) as pool:
     print(sum(pool.map(abs, [-1, 2])), list(pool.map(pow, [2, 3], [2, 2], chunksize=2)))

@@ -4,14 +4,17 @@ import concurrent.futures
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from concurrent.futures import FIRST_COMPLETED, Future
+from itertools import islice
 from typing import Any, Self
 
 from executor_sidecar.worker.processes.executor import ProcessPoolExecutor
 
 Function = Callable[..., Any]
 _CHUNKS_A_WORKER = 4
+_CHUNKS_AHEAD = 1000  # Of an iterable that has no length, and so may have no end.
 
 
 class Pool:
@@ -30,6 +33,7 @@ class Pool:
             raise ValueError("Number of processes must be at least 1")
         self._executor = _Workers(self._processes, None, initializer, initargs)
         self._open = True
+        self._partly_submitted: list[Results] = []
 
     def apply(self, func: Function, args: Iterable[Any] = (), kwds: Mapping[str, Any] | None = None) -> Any:
         """One call's result."""
@@ -76,14 +80,16 @@ class Pool:
 
     def imap(self, func: Function, iterable: Iterable[Any], chunksize: int = 1) -> "Results":
         """Results in order, each as soon as it is ready."""
-        return Results(iter(self._submit_chunks(func, list(zip(iterable)), chunksize)))
+        return self._imap(func, iterable, chunksize, ordered=True)
 
     def imap_unordered(self, func: Function, iterable: Iterable[Any], chunksize: int = 1) -> "Results":
         """Results in the order in which they are ready."""
-        return Results(concurrent.futures.as_completed(self._submit_chunks(func, list(zip(iterable)), chunksize)))
+        return self._imap(func, iterable, chunksize, ordered=False)
 
     def close(self) -> None:
         """Take no more calls."""
+        while self._open and self._partly_submitted:
+            self._partly_submitted.pop().submit_rest()
         self._open = False
         self._executor.shutdown(wait=False)
 
@@ -103,6 +109,13 @@ class Pool:
 
     def __exit__(self, *error: object) -> None:
         self.terminate()
+
+    def _imap(self, function: Function, iterable: Iterable[Any], size: int, *, ordered: bool) -> "Results":
+        calls, ahead = zip(iterable), None if isinstance(iterable, Sized) else _CHUNKS_AHEAD * max(size, 1)
+        results = Results(iter(lambda: self._submit_chunks(function, list(islice(calls, ahead)), size), []), ordered)
+        if ahead:
+            self._partly_submitted.append(results)
+        return results
 
     def _submit(self, function: Function, /, *args: Any, **kwargs: Any) -> Future[Any]:
         if not self._open:
@@ -187,26 +200,39 @@ class AsyncResult:
 class Results:
     """The iterator of `imap`. It goes on after a call that raised."""
 
-    def __init__(self, chunks: Iterator[Future[Any]]) -> None:
-        self._chunks = chunks
-        self._awaited: Future[Any] | None = None
+    def __init__(self, batches: Iterator[list[Future[Any]]], ordered: bool) -> None:
+        self._batches, self._ordered = batches, ordered
         self._at_hand: list[Any] = []
+        self._begin_batch()
+
+    def submit_rest(self) -> None:
+        """Read the iterable to its end, before the pool closes."""
+        self._batches = iter(list(self._batches))
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self, timeout: float | None = None) -> Any:
-        while not self._at_hand:
-            self._awaited = chunk = self._awaited or next(self._chunks)
-            try:
-                chunk.exception(timeout)
-            except TimeoutError:
-                raise sys.modules["multiprocessing"].TimeoutError from None
-            self._awaited = None
-            self._at_hand = chunk.result()[::-1]
+        if not self._at_hand:
+            self._at_hand = self._next_chunk(timeout).result()[::-1]
         return self._at_hand.pop()
 
     next = __next__
+
+    def _begin_batch(self) -> None:
+        batch = next(self._batches, [])
+        self._left = OrderedDict.fromkeys(batch)
+        self._chunks = iter(batch) if self._ordered else concurrent.futures.as_completed(batch)
+
+    def _next_chunk(self, timeout: float | None) -> Future[Any]:
+        if not self._left:
+            self._begin_batch()
+        if self._left and timeout is not None:
+            candidates = list(islice(self._left, 1 if self._ordered else None))
+            if not concurrent.futures.wait(candidates, timeout, FIRST_COMPLETED).done:
+                raise sys.modules["multiprocessing"].TimeoutError
+        del self._left[chunk := next(self._chunks)]
+        return chunk
 
 
 def patch_pool(pool: Any) -> None:

@@ -1,6 +1,7 @@
 """A thread that passes for a process."""
 
 import ctypes
+import functools
 import os
 import signal
 import sys
@@ -34,6 +35,16 @@ def patch_process(process: Any) -> None:
     main = process.current_process()
     process.current_process = lambda: getattr(_local, "process", main)
     process.parent_process = lambda: main if hasattr(_local, "process") else None
+    set_handler = signal.signal
+
+    @functools.wraps(set_handler)
+    def set_own_handler(signalnum: int, handler: Any) -> Any:
+        """Workers often ignore Ctrl-C, which only the main thread may do. Nothing sends them these two signals."""
+        if hasattr(_local, "process") and signalnum in (signal.SIGINT, signal.SIGTERM):
+            return signal.getsignal(signalnum)
+        return set_handler(signalnum, handler)
+
+    signal.signal = set_own_handler
 
 
 class Popen:
@@ -45,10 +56,9 @@ class Popen:
         self._ended = threading.Event()
         self._connections: list[Any] = []
         self.sentinel, self._alive = os.pipe()
-        # Process.start drops these three as soon as this returns.
-        state = {name: copied(getattr(process, name), self._own) for name in ("_args", "_kwargs")}
+        # The thread gets a twin, with its own copies of the arguments and of what a subclass has added.
         twin = object.__new__(type(process))
-        vars(twin).update(vars(process), **state, _popen=self)
+        vars(twin).update({name: copied(item, self._own) for name, item in vars(process).items()}, _popen=self)
         self._thread = threading.Thread(target=self._run, args=(twin,), name=process.name, daemon=True)
         self._thread.start()
         self.pid = self._thread.native_id
