@@ -18,3 +18,5 @@ result = sum(counts)
 
 with Codemode.from_env(registry) as codemode:
     print(f"{codemode.config.executor_url}: {codemode.execute(SCRIPT)}")
+    visit = codemode.session(id="visits").run("visits = globals().get('visits', 0) + 1; visits")
+    print(f"visit {visit.value}")

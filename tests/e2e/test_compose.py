@@ -18,7 +18,9 @@ AWKWARD_KEY = "a$b ${HOME} #c 'd' \"e\" \\f$"
 def app(user, wheels, image_name):
     """The example's folder, with the wheels that its image installs."""
     folder = shutil.copytree(CHECKOUT / "examples" / "compose", user.home / "app")
-    run([sys.executable, "-m", "pip", "wheel", "-q", "--find-links", wheels, "-w", folder / "wheels", user.wheel])
+    wanted = f"{user.wheel}[store]"
+    run([sys.executable, "-m", "pip", "wheel", "-q", "--find-links", wheels, "-w", folder / "wheels", wanted])
+    (folder / "data").mkdir()
     return folder, image_name()
 
 
@@ -27,6 +29,7 @@ def test_the_example_reaches_the_executor_both_ways(generation, new_project, dae
     project = new_project(base_image=base_image)
     folder, app_image = app
     shutil.copytree(folder, project.directory / "app")
+    project.user.own(project.directory / "app" / "data")
     keys = dict.fromkeys(["CODEMODE_API_KEY", "CODEMODE_EXECUTOR_API_KEY"], AWKWARD_KEY)
     envfile.update(project.directory / ".env", keys)
     project.user.own(project.directory / ".env")
@@ -36,12 +39,13 @@ def test_the_example_reaches_the_executor_both_ways(generation, new_project, dae
     with Compose(daemon, project.directory, generation, "app/app.yml") as compose:
         compose.variables |= {"APP_USER": f"{project.user.id}:{project.user.id}", "APP_IMAGE": app_image}
         compose.up("executor")
-        assert "unix:///run/codemode/executor.sock: 195" in compose("run", "--rm", "app-socket").stdout
-        assert "http://executor:8001: 195" in compose("run", "--rm", "app-tcp").stdout
+        assert "unix:///run/codemode/executor.sock: 195\nvisit 1" in compose("run", "--rm", "app-socket").stdout
+        assert "http://executor:8001: 195\nvisit 2" in compose("run", "--rm", "app-tcp").stdout
         with project.connect(executor_api_key=AWKWARD_KEY) as client:
             assert client.run("import json").status == "rejected"
         assert f"CODEMODE_API_KEY={AWKWARD_KEY}" in compose.containers("prepare")[0].attrs["Config"]["Env"]
         assert_executor_hardened(*compose.containers("executor"))
+        assert "codemode.db" not in str(compose.containers("executor")[0].attrs)
         assert_relay_hardened(*compose.containers("relay"))
 
 
