@@ -4,6 +4,11 @@
 
 It exits with 1 unless every script completes and the ledger has no duplicate and no gap. The ledger has no unique
 constraint and the tool no idempotency key, and the clients keep their default settings.
+
+    python benchmarks/chaos.py --hosts 3 [--idempotent]
+
+also kills and freezes the applications, and restarts the PostgreSQL that is their store: see chaos_hosts.py. Each
+script must then complete or name its unknown call, and with --idempotent all must complete.
 """
 
 import argparse
@@ -22,6 +27,8 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+
+import chaos_hosts
 
 from codemode import ClientConfig, Codemode, ComponentRegistry
 from codemode.deploy import containers, engine
@@ -145,31 +152,42 @@ def run_scripts(config, registry, numbers, answers):
                 print(f"script {number}: {failure!r}", file=sys.stderr)
 
 
+def run_in_this_process(directory, options, config):
+    logging.getLogger("codemode").addHandler(failovers := Failovers())
+    ledger, registry = Ledger(directory / "ledger.db"), ComponentRegistry()
+    registry.register(ledger.write)
+    answers = [None] * options.scripts
+    shares = [range(first, options.scripts, options.clients) for first in range(options.clients)]
+    with ThreadPoolExecutor(options.clients) as pool:
+        list(pool.map(lambda numbers: run_scripts(config, registry, numbers, answers), shares))
+    return {"completed": sum(map(bool, answers)), **ledger.audit(answers), "failovers": len(failovers.runs)}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--image", default="codemode-executor")
-    for name, default in {"executors": 3, "clients": 16, "scripts": 2000, "seed": 1}.items():
+    for name, default in {"executors": 3, "clients": 16, "scripts": 2000, "seed": 1, "hosts": 0}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--idempotent", action="store_true", help="with --hosts: the tool takes an idempotency key")
     options = parser.parse_args()
-    logging.getLogger("codemode").addHandler(failovers := Failovers())
 
     with ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         group, config = stack.enter_context(executors(engine.connect(), directory, options.image, options.executors))
-        ledger, registry = Ledger(directory / "ledger.db"), ComponentRegistry()
-        registry.register(ledger.write)
-        answers, done, began = [None] * options.scripts, threading.Event(), time.monotonic()
-        with ThreadPoolExecutor(options.clients + 1) as pool:
-            blows = pool.submit(disrupt, group, done, options.seed)
-            shares = [range(first, options.scripts, options.clients) for first in range(options.clients)]
-            try:
-                list(pool.map(lambda numbers: run_scripts(config, registry, numbers, answers), shares))
-            finally:
-                done.set()
-            seconds = round(time.monotonic() - began, 1)
-        report = {"completed": sum(map(bool, answers)), **ledger.audit(answers), **blows.result()}
-    print(json.dumps({**report, "failovers": len(failovers.runs), "seconds": seconds}))
-    faults = options.scripts - report["completed"] + report["duplicates"] + report["gaps"] + report["wrong_answers"]
+        done, began = threading.Event(), time.monotonic()
+        blows = stack.enter_context(ThreadPoolExecutor(1)).submit(disrupt, group, done, options.seed)
+        try:
+            if options.hosts:
+                settings = {"executor_url": config.executor_url}
+                report = chaos_hosts.run(directory, options, str(config.config_file), settings)
+            else:
+                report = run_in_this_process(directory, options, config)
+        finally:
+            done.set()
+        report |= {"seconds": round(time.monotonic() - began, 1), **blows.result()}
+    print(json.dumps(report))
+    accounted_for = report["completed"] + (0 if options.idempotent else report.get("unknown", 0))
+    faults = options.scripts - accounted_for + report["duplicates"] + report.get("gaps", 0) + report["wrong_answers"]
     sys.exit(bool(faults))
 
 

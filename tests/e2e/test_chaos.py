@@ -12,3 +12,10 @@ def test_every_write_happens_once_while_executors_are_killed(image):
     )
     assert (report["completed"], report["entries"], report["duplicates"], report["gaps"]) == (300, 1200, 0, 0)
     assert report["kills"] and report["failovers"]
+
+
+def test_no_write_happens_twice_while_hosts_and_their_database_fail_too(image):
+    command = [sys.executable, CHECKOUT / "benchmarks/chaos.py", "--image", image, "--scripts", 200, "--hosts", 3]
+    report = json.loads(run([*command, "--executors", 2]).stdout)
+    assert (report["completed"] + report["unknown"], report["duplicates"]) == (200, 0)
+    assert report["host_kills"] and report["host_freezes"]

@@ -332,9 +332,7 @@ def test_closing_a_session_undoes_its_step(here, id, gate):
     assert here.session(id=id).run("x").text == "1"
 
 
-def test_a_worker_that_was_killed_while_idle_is_replaced(here, id, request):
-    if request.config.getoption("--executor-config"):
-        pytest.skip("its workers are in another namespace")
+def test_a_worker_that_was_killed_while_idle_is_replaced(here, id):
     session = here.session(id=id)
     pid = int(session.run("import os; x = 1; print(os.getpid(), file=open('pid', 'w'))").files["pid"])
     os.kill(pid, signal.SIGKILL)
