@@ -14,6 +14,7 @@ import calls
 import container
 import frames
 import runs
+import stored
 import timing
 
 WORKS = {
@@ -21,6 +22,7 @@ WORKS = {
     for work in (
         runs.trivial,
         runs.step,
+        stored.store,
         calls.calls,
         calls.fan_out,
         runs.pandas,
