@@ -185,6 +185,12 @@ def test_a_fork_has_the_state_and_is_independent(here, there, id):
         session.run("1")
 
 
+def test_a_fork_outlasts_a_first_turn_that_writes_nothing(here, id):
+    here.session(id=id).run("x = 1")
+    fork = here.session(id=id).fork(f"{id}-b")
+    assert (fork.fork(f"{id}-c").run("x").text, fork.run("x").text) == ("1", "1")
+
+
 def test_a_worker_is_not_trusted_after_its_session_was_deleted_and_begun_again(here, there, id):
     here.session(id=id).run("x = 'old'")
     there.session(id=id).delete()

@@ -62,19 +62,19 @@ class Turns:
 
     def take(self, key: Key, intent: str | None) -> "Turn | None":
         """The line's turn, unless another holds it. A line that doesn't exist is begun."""
-        me = os.urandom(16)
+        me, blank = os.urandom(16), Line(key, os.urandom(16), Head())
         sealed = None if intent is None else self.rows.sealer.seal(("intent", key.digest), me + raw(intent))
         asked = {"digest": key.digest, "me": me, "my_intent": sealed, "lease": self.lease}
 
         def take(connection: sa.Connection) -> sa.Row[Any] | None:
             if (row := connection.execute(_TAKE, asked).first()) or connection.execute(_EXISTS, asked).first():
                 return row
-            self.rows.add_line(connection, Line(key, os.urandom(16), Head()))
+            self.rows.add_line(connection, blank)
             return connection.execute(_TAKE, asked).first()
 
         if (row := self.rows.database.write(take, durable=False)) is None:
             return None
-        turn = Turn(self, key, row, sealed)
+        turn = Turn(self, key, row, sealed, began_line=row.token == blank.token and row.fence == 1)
         self._renew(turn)
         return turn
 
@@ -104,13 +104,13 @@ class Turns:
 class Turn:
     """Held until `finish`, `release` or `delete`. Any thread may use it."""
 
-    def __init__(self, turns: Turns, key: Key, row: sa.Row[Any], intent: bytes | None) -> None:
+    def __init__(self, turns: Turns, key: Key, row: sa.Row[Any], intent: bytes | None, *, began_line: bool) -> None:
         self._turns, self._rows, self._database = turns, turns.rows, turns.rows.database
         self.key = key
         self.proof = {"my_token": row.token, "my_fence": row.fence, "lease": turns.lease}
         self._token, self._sealed_head = row.token, row.head
         self._line: Line | None = None
-        self._intent = intent
+        self._intent, self._began_line = intent, began_line
         self._inherited: bytes | None = None if row.intent == intent else row.intent
         self._queued: list[object] = []
         self._written: dict[int, int] = {}  # How many parts each unfinished step has.
@@ -176,7 +176,7 @@ class Turn:
                 return
             self._end()
         values = {**self.proof, "my_intent": self._inherited or (self._intent if unfinished else None)}
-        is_blank = self.proof["my_fence"] == 1 and not (unfinished or self.failure or any(self._written.values()))
+        is_blank = self._began_line and not (unfinished or self.failure or any(self._written.values()))
 
         def release() -> None:
             with suppress(StoreError):
