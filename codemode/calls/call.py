@@ -132,6 +132,11 @@ class Outcome:
     raised: str = ""  # The class of the exception behind a failure.
     earlier: bytes = b""  # The failed run's record, in answer to `__continue__`.
 
+    @property
+    def was_cancelled(self) -> bool:
+        """Whether the tool's task was cancelled before it had an outcome of its own."""
+        return self.status == "unknown" and not self.raised
+
 
 Report = Checked | Approved | Outcome
 

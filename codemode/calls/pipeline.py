@@ -163,8 +163,8 @@ class Pipeline:
         try:
             if self.keeper:
                 yield off_loop(self.keeper.begin, call)
-        except BaseException as error:
-            return failure(call, f"{name} wasn't called, as the call couldn't be recorded: {_words(error)}")
+        except BaseException as error:  # Its message names the store, which is none of the script's business.
+            return failure(call, f"{name} wasn't called, as the call couldn't be recorded ({type(error).__name__})")
         began = time.perf_counter()
         outcome = yield from self._outcome(call)
         outcome.duration_ms = 1000 * (time.perf_counter() - began)
@@ -172,7 +172,8 @@ class Pipeline:
             if self.keeper:
                 yield off_loop(self.keeper.finish, outcome)
         except BaseException as error:
-            return failure(call, f"{name} ran, but its outcome couldn't be recorded: {_words(error)}", status="unknown")
+            message = f"{name} ran, but its outcome couldn't be recorded ({type(error).__name__})"
+            return failure(call, message, status="unknown")
         return outcome
 
     def _outcome(self, call: Call) -> Steps[Outcome]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support.waiting import wait_until
 
-from codemode import ContinuationError, InputError, StoreError
+from codemode import ContinuationError, InputError, StoreError, current_call
 
 
 @contextmanager
@@ -111,10 +111,12 @@ def test_a_call_that_is_safe_to_repeat_is_made_again_under_its_id(here, there, i
 
 def test_a_call_that_cannot_be_written_ahead_is_not_made(here, id, ledger, registry, refuse_writes):
     registry.register_tool("fill_the_disk", lambda: refuse_writes(after=1), idempotent=True)
-    code = "tools.fill_the_disk()\ntry: tools.write(1)\nexcept ToolError: tools.write(2)"
+    code = "tools.fill_the_disk()\ntry: tools.write(1)\nexcept ToolError as error: print(error); tools.write(2)"
+    shown = []
     with pytest.raises(StoreError, match=r"disk is full.*may have taken effect"):
-        here.run(code, id=id)
+        here.run(code, id=id, on_output=lambda stream, text: shown.append(text))
     assert ledger == []
+    assert "couldn't be recorded" in "".join(shown) and "://" not in "".join(shown)
     refuse_writes(after=None)
     assert (here.run(code, id=id).status, ledger) == ("ok", [1])
 
@@ -196,6 +198,27 @@ def test_a_run_that_was_cancelled_goes_on_and_one_that_waited_for_it_holds_nothi
 
     asyncio.run(cancel_both())
     assert (there.run(code, id=id).value, ledger) == (2, [1, 2])
+
+
+@pytest.mark.parametrize("idempotent", [False, True])
+def test_an_async_call_that_was_cancelled_with_its_run_has_no_outcome(here, there, id, ledger, registry, idempotent):
+    calls, code = [], "try: tools.charge()\nexcept ToolError: tools.write(1)"
+
+    async def charge():
+        calls.append(current_call().id)
+        await asyncio.sleep(60 if len(calls) == 1 else 0)
+
+    async def cancel():
+        running = asyncio.create_task(here.run_async(code, id=id))
+        await asyncio.to_thread(wait_until, lambda: calls)
+        running.cancel()
+        await asyncio.wait([running])
+
+    registry.register(charge, idempotent=idempotent)
+    asyncio.run(cancel())
+    result = there.run(code, id=id)
+    assert (result.error and result.error.type, ledger) == (None if idempotent else "OutcomeUnknown", [])
+    assert calls == [result.tool_calls[0].id] * (1 + idempotent)
 
 
 def test_a_run_whose_client_was_closed_goes_on(connect_to_store, there, id, ledger, gate, registry):

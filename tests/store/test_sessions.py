@@ -115,6 +115,18 @@ def test_the_step_after_a_cancelled_one_is_told(here, there, id, ledger):
     assert there.session(id=id).run("x").text == "1"
 
 
+def test_a_task_whose_step_timed_out_sends_the_next_at_once(here, id):
+    async def converse():
+        session = here.session(id=id)
+        for _ in range(3):
+            with pytest.raises(TimeoutError):
+                async with asyncio.timeout(0.02):
+                    await session.run_async("__import__('time').sleep(60)")
+            assert (await session.run_async("1")).value == 1
+
+    asyncio.run(converse())
+
+
 def test_a_process_that_froze_in_a_step_is_succeeded_and_makes_no_further_call(here, there, id, ledger, gate):
     here.session(id=id).run("x = 1")
     with ThreadPoolExecutor(1) as pool:

@@ -66,6 +66,9 @@ class StepKeeper:
         entry, now = outcome.call.entry, time.monotonic()
         if entry.call.name in META_TOOLS:
             return
+        self._with_reply.add(entry.key)
+        if outcome.was_cancelled:  # That is no answer, and a script that goes on mustn't take it for a failure.
+            return
         fits = self.journal.size + len(outcome.reply) <= self.journal.max_bytes
         ended = structs.replace(
             continuation.saved_call(entry),
@@ -77,7 +80,6 @@ class StepKeeper:
             gap=max(0, now - self._last_outcome),
         )
         self._last_outcome = now
-        self._with_reply.add(entry.key)
         self._write(ended, ended=ended.id, outgrown=not fits)
 
     def record(self) -> continuation.Record:

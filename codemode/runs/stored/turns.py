@@ -75,6 +75,8 @@ def in_turn(host: Host, key: Key, work: Callable[["Turn"], Steps[_T]], intent: s
         except BaseException:
             _release_at_once(turn, unfinished=intent is not None or turn.has_appended)
             raise
+        finally:
+            _enclosing.set(enclosing)  # A cancelled task may go on before a thread has released its turn.
         return outcome
     finally:
         queue.end(place)
