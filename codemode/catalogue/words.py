@@ -18,8 +18,7 @@ _STOP_WORDS = frozenset(
     """a about after all also am an and any are as at be been before being but by can could did do does each for from
     had has have he her here him his how i if in into is it its just me might more most must my no nor not of on or our
     please s she should so some such t than that the their them then there these they this those to too us very was we
-    were what when where which while who whom why will with would you your
-    d ll m re ve finally give help let like need really tell want well""".split()  # noqa: SIM905
+    were what when where which while who whom why will with would you your""".split()  # noqa: SIM905
 )
 
 # Words that the authors of tools use for one thing. A request rarely has the word that its tool's author chose.
