@@ -23,6 +23,7 @@ from codemode.catalogue.prompt import CODE_DESCRIPTION
 from codemode.client import Codemode, describe, host_of
 from codemode.errors import ExecutorOverloadedError, InputError, PauseWithdrawnError
 from codemode.record.contexts import described
+from codemode.record.tries import InUseError
 from codemode.registry.view import View
 from codemode.result import ExecutionResult, ScriptError, Status
 from codemode.session import Session
@@ -33,6 +34,10 @@ _PAUSED = "Those calls have not run. Don't send the script again; tell the user 
 _WITHDRAWN = (
     "another script ran in this session while this one waited for approval, so this one is undone and its pending "
     "calls weren't made. Send what remains of it again, by itself"
+)
+_OVERTAKEN = (
+    "another script with the same token went on while this one waited for approval, so its pending calls weren't "
+    "made. If anything remains to do, send this script again by itself, with the same first line"
 )
 _NOT_STORED = (
     "this tool's sessions aren't stored, as their context isn't plain data, which another process could compare. "
@@ -159,8 +164,9 @@ class Runner:
         """A resumed run leaves out what it printed before the pause, which the model hasn't seen yet."""
         try:
             result = yield either(self.client.resume, self.client.resume_async, continuation, **options)
-        except PauseWithdrawnError:  # A model may send two scripts at once, and must hear what became of each.
-            result = ExecutionResult(Status.ERROR, exit_code=1, error=ScriptError("PauseWithdrawn", _WITHDRAWN))
+        except (PauseWithdrawnError, InUseError):  # A model may send two scripts at once, and must hear of each.
+            error = ScriptError("PauseWithdrawn", _WITHDRAWN if self._keeps_sessions else _OVERTAKEN)
+            result = ExecutionResult(Status.ERROR, exit_code=1, error=error)
         result.stdout, result.stderr = stdout + result.stdout, stderr + result.stderr
         return self._answer(result)
 

@@ -114,6 +114,18 @@ def test_one_answer_covers_the_upcoming_calls_and_a_corrected_script_repeats_non
     assert made == ["pay ada", "pay bob"]
 
 
+def test_a_paused_try_that_another_has_overtaken_tells_the_model_so(client, made, invoke):
+    client.registry.register_tool("note", lambda: None)
+    token = client.with_options(context=User("di")).run("tools.note()\n1 / 0").continue_token
+    graphs = [graph_of(ToolNode([client.as_langchain_tool()])) for _ in range(2)]
+    script = calls(f"tools['__continue__']({token!r})\ntools.pay('ada')")
+    asked = [pending(invoke(graph, script, context=User("di")))[0] for graph in graphs]
+    for graph, call in zip(graphs, asked, strict=True):
+        state = invoke(graph, Command(resume={"approve": [call["id"]]}), context=User("di"))
+    assert "another script with the same token" in state["messages"][-1].content
+    assert made == ["pay ada"]
+
+
 def test_another_process_resumes_from_the_checkpoint(client, made):
     saver = InMemorySaver()
     ada, bob = pending(graph_of(ToolNode([client.as_langchain_tool()]), saver).invoke(calls(TWO_PAYMENTS), THREAD))
