@@ -17,6 +17,7 @@ from executor_sidecar.frames import Failure, Outcome
 from executor_sidecar.server.capacity import Capacity, Resource, Supply
 from executor_sidecar.server.footprint import Footprint, Process, past_limit
 from executor_sidecar.server.shares import nice_level, over_their_share
+from executor_sidecar.wire.messages import RAN_SHORT
 
 if TYPE_CHECKING:
     from executor_sidecar.conversation.orders import Claim
@@ -170,7 +171,7 @@ class Monitor:
 
 def _made_room(resource: Resource, use: int) -> Outcome:
     amount = f"{use:,}" if resource == "threads" else f"{use >> 20:,} MiB"
-    message = f"the executor ran short of {resource}, and this run, with {amount}, was furthest over its share"
+    message = f"{RAN_SHORT} {resource}, and this run, with {amount}, was furthest over its share"
     return (
         Outcome("OUT_OF_MEMORY", 137, Failure("SharedMemory", message)) if resource == "memory" else past_limit(message)
     )

@@ -10,6 +10,7 @@ from msgspec import Struct, field
 Language = Literal["PYTHON", "PYTHON_VERBATIM", "JAVASCRIPT"]
 Ending = Literal["OK", "ERROR", "REJECTED", "TIMEOUT", "OUT_OF_MEMORY", "CRASHED"]
 StopReason = Literal["paused", "cancelled", "diverged"]
+RAN_SHORT = "the executor ran short of"  # How the failure of a run begins that was ended to make room for others.
 
 
 class Limits(Struct, frozen=True):

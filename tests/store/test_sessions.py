@@ -12,7 +12,18 @@ import sqlalchemy as sa
 from support.processes import is_alive, sidecar_pid
 from support.waiting import wait_until
 
-from codemode import ConfigError, ContinuationError, InputError, Limits, SessionClosedError, StoreError
+from codemode import (
+    ConfigError,
+    ContinuationError,
+    ExecutorOverloadedError,
+    InputError,
+    Limits,
+    SessionClosedError,
+    StoreError,
+)
+from codemode.result import ExecutionResult, ScriptError, Status
+from codemode.runs.stored.catching_up import RepeatedStep
+from executor_sidecar.wire.messages import RAN_SHORT
 
 
 def rebuilt(client, id):
@@ -141,7 +152,7 @@ def test_a_process_that_froze_in_a_step_is_succeeded_and_makes_no_further_call(h
     assert [step.status for step in here.session(id=id).history()] == ["ok", "crashed", "ok", "ok"]
 
 
-@pytest.mark.parametrize("step", ["tools.write(os.getpid())", "os.getpid()", "print(os.getpid())"])
+@pytest.mark.parametrize("step", ["tools.write(os.getpid())", "os.getpid() << 20000", "print(os.getpid())"])
 def test_a_step_that_no_longer_replays_is_gone_with_those_after_it(here, there, id, ledger, step):
     session = here.session(id=id)
     for code in ("import os; x = 1", f"x = 2; {step}", "x = 3; tools.write(0)"):
@@ -179,6 +190,20 @@ def test_catching_up_has_a_limit_of_its_own_and_loses_nothing(here, connect_to_s
     result = connect_to_store(max_catch_up_time=0.05).session(id=id).run("x")
     assert (result.status, result.error.type) == ("timeout", "CatchUpTimeout")
     assert rebuilt(here, id).run("x", timeout=1.5).text == "1"
+
+
+def test_a_replay_that_the_executor_ends_to_make_room_loses_no_step(here, id, monkeypatch):
+    here.session(id=id).run("x = 1")
+    ended = ExecutionResult(Status.OUT_OF_MEMORY, error=ScriptError("MemoryError", f"{RAN_SHORT} memory"))
+
+    def cut_short(step, execute=RepeatedStep.execute):
+        yield from execute(step)
+        return ended
+
+    with monkeypatch.context() as pressure, pytest.raises(ExecutorOverloadedError, match="ran short"):
+        pressure.setattr(RepeatedStep, "execute", cut_short)
+        rebuilt(here, id).run("x")
+    assert here.session(id=id).run("x").text == "1"
 
 
 def test_a_fork_has_the_state_and_is_independent(here, there, id):

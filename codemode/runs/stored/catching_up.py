@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from codemode._util.steps import Steps, off_loop
-from codemode.errors import CodemodeError, ExecutorConnectionError
+from codemode.errors import CodemodeError, ExecutorConnectionError, ExecutorOverloadedError
 from codemode.limits import UNLIMITED, Limits
 from codemode.record import continuation
 from codemode.record.request import Request
@@ -23,6 +23,7 @@ from codemode.runs.stored import notes
 from codemode.runs.stored.turns import store_of
 from codemode.runs.stored.workers import Worker, WorkerRun, has_lost_its_worker
 from executor_sidecar.wire import codec
+from executor_sidecar.wire.messages import RAN_SHORT
 
 if TYPE_CHECKING:
     from codemode.record.store.turns import Turn
@@ -91,6 +92,8 @@ class CatchUp:
             self._interruptions += 1
             if self._interruptions > self.host.config.retry_max_attempts:
                 raise ExecutorConnectionError(f"{self.turn.key} couldn't catch up, as {result.error.message}")
+        elif result.error and result.error.message.startswith(RAN_SHORT):  # That passes, and a lost step stays lost.
+            raise ExecutorOverloadedError(f"{self.turn.key} couldn't catch up, as {result.error.message}")
         elif result.status is Status.TIMEOUT:
             raise OutOfTimeError
         elif not repeat.has_begun:
@@ -158,7 +161,10 @@ def _limits_for_replay(recorded: Limits, present: Limits) -> Limits:
 def _differ_incidentally(first: bytes | None, now: bytes | None) -> bool:
     if first is None or now is None:
         return False
-    ours, theirs = (repr(codec.decode(value)) for value in (first, now))
+    try:
+        ours, theirs = (repr(codec.decode(value)) for value in (first, now))
+    except ValueError:  # An int may have more digits than repr allows.
+        return False
     return ours != theirs and _essence(ours) == _essence(theirs)
 
 
