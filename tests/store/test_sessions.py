@@ -77,6 +77,16 @@ def test_steps_sent_at_once_take_turns(here, there, id, ledger):
     assert ledger == [1, 2, 3, 4, 5, 6]
 
 
+def test_steps_keep_their_order_and_one_with_bad_arguments_is_no_step(here, id):
+    async def send():
+        session = here.session(id=id)
+        steps = [("xs = [n]", {"n": 1}), (None, None), ("xs", {"not a name": 1}), ("xs", None)]
+        return await asyncio.gather(*(session.run_async(c, inputs=i) for c, i in steps), return_exceptions=True)
+
+    _, *refused, last = asyncio.run(send())
+    assert ([*map(type, refused)], last.text) == ([InputError] * 2, "[1]")
+
+
 def test_tenants_have_their_own_ids(here, id):
     here.with_options(tenant="acme").session(id=id).run("secret = 1")
     for view in (here, here.with_options(tenant="initech")):

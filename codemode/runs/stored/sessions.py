@@ -10,7 +10,6 @@ from msgspec import structs
 
 from codemode._util.steps import Steps, off_loop
 from codemode.errors import InputError, SessionClosedError
-from codemode.record.request import Request
 from codemode.record.store import history, parts
 from codemode.record.store.lines import Key, raw
 from codemode.result import ExecutionResult, RunEvent, SessionStep
@@ -49,13 +48,13 @@ class StoredSession:
 
         def stepping() -> Steps[ExecutionResult]:
             self._check_open()
-            request = yield from requesting(host, code, first=False, **options)
-            request.home, key = ("session", raw(self.id)), key_of(request.tenant, "session", self.id)
+            key = key_of(host.tenant, "session", self.id)
             self._known_key = self._known_key or key
             if key != self._known_key:
                 raise InputError("this session belongs to another tenant than that of the step's context")
-            work = partial(self._step_in_turn, host, request, on_output)
-            return (yield from in_turn(host, key, work, intent=storable(request.code, host.config)))
+            work = partial(self._step_in_turn, host, code, on_output, options)
+            intent = storable(code, host.config) if isinstance(code, str) else None
+            return (yield from in_turn(host, key, work, intent))
 
         return reported(host, RunEvent(code, session_id=self.id), stepping())
 
@@ -97,8 +96,11 @@ class StoredSession:
             raise SessionClosedError("the session is closed; open it again with Codemode.session(id=...)")
 
     def _step_in_turn(
-        self, host: Host, request: Request, on_output: OnOutput | None, turn: "Turn"
+        self, host: Host, code: str, on_output: OnOutput | None, options: dict[str, Any], turn: "Turn"
     ) -> Steps[ExecutionResult]:
+        # Reading the arguments may take a thread, so before the turn it would let a later step overtake this one.
+        request = yield from requesting(host, code, first=False, **options)
+        request.home = "session", raw(self.id)
         stepping = self._stepping = Stepping(host, turn, self.libraries)
         try:
             self._check_open()
