@@ -305,9 +305,17 @@ class Codemode:
         """The packages that scripts can import without `libraries`: name to version."""
         return dict(sorted(retrying(self.config, self._connection.describe).packages.items()))
 
+    async def packages_async(self) -> dict[str, str]:
+        """`packages`, without blocking the loop."""
+        return await threads.in_thread(self.packages)
+
     def health_check(self) -> bool:
         """Whether the executor is up and accepts this client."""
         return self._connection.is_serving()
+
+    async def health_check_async(self) -> bool:
+        """`health_check`, without blocking the loop."""
+        return await threads.in_thread(self.health_check)
 
     def close(self) -> None:
         """End this client's runs and sessions, its embedded executor, and the MCP servers and APIs of its config."""
@@ -317,6 +325,10 @@ class Codemode:
         sources, self._sources = self._sources, []
         for source in sources:
             source.release()
+
+    async def close_async(self) -> None:
+        """`close`, without blocking the loop."""
+        await threads.in_thread(self.close)
 
     def __enter__(self) -> Self:
         return self
@@ -328,7 +340,7 @@ class Codemode:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await threads.in_thread(self.close)
+        await self.close_async()
 
     def _with_servers(self, path: Path) -> Self:
         if path.exists():

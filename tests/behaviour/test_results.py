@@ -145,3 +145,13 @@ def test_a_failing_on_output_does_not_lose_the_result(client):
 
 def test_a_notebook_shows_output_as_text(client):
     assert "&lt;script&gt;" in client.run("print('<script>')")._repr_html_()
+
+
+def test_the_clients_other_blocking_methods_have_async_twins(connect):
+    async def use(client):
+        answers = await client.health_check_async(), await client.packages_async()
+        await client.close_async()
+        return answers, await client.health_check_async()
+
+    packages = (client := connect()).packages()
+    assert asyncio.run(use(client)) == ((True, packages), False)
