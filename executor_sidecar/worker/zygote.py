@@ -27,6 +27,9 @@ _REHEARSALS = 10  # Enough for the interpreter to specialise that code here, and
 
 
 def main() -> None:
+    # Both are inherited from the host. With SIGCHLD ignored, the kernel would free a worker's pid while it is in use.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
     orders = _renumbered(int(sys.argv[1]))
     environment.load_runtime()  # While the supervisor is still starting.
     if not (message := orders.recv(_MAX_ORDER_BYTES)):

@@ -16,6 +16,8 @@ from support.programs import python
 from support.server import Sidecar
 from support.waiting import wait_until
 
+from executor_sidecar.frames import INTERRUPT
+
 # Each script waits for a folder `go`, and then passes a limit.
 HELD_UP = """
 import ctypes, json, os, signal, threading
@@ -108,6 +110,21 @@ input()
         host.send_signal(signal.SIGINT)
         assert host.stdout.readline() == "4\n"
         wait_until(lambda: not is_alive(worker), 20)  # Before its own time is up.
+
+
+def test_signals_that_the_host_blocks_or_ignores_change_nothing(connect):
+    handler = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {INTERRUPT})
+    try:
+        (client := connect()).run("1")
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        signal.signal(signal.SIGCHLD, handler)
+    with client.session() as session:
+        session.run("kept = 1")
+        assert client.run("import os; os._exit(3)").exit_code == 3
+        assert session.run("while True: pass", timeout=0.05).status == "timeout"
+        assert session.run("kept").value == 1
 
 
 def test_it_imports_no_grpc():
