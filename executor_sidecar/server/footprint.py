@@ -53,6 +53,7 @@ class Footprint:
         self.is_computing = self.is_surveyed = False
         self.nice_level = 0
         self._worker = worker
+        self._proc = f"/proc/{worker.pid}"
         self._limits = limits
         self._max_entries = 5 * max_file_count
         self._buffers = 0
@@ -82,7 +83,7 @@ class Footprint:
         return outcome
 
     def _check_process(self) -> Outcome | None:
-        text = read(f"/proc/{self._worker.pid}/status")
+        text = read(f"{self._proc}/status")
         status = {name: int(number) for name, number in _STATUS_FIELDS.findall(text)}
         self._is_runnable = b"\nState:\tR" in text
         self.used["threads"] = status.pop(b"Threads", 0)
@@ -99,8 +100,12 @@ class Footprint:
     def _survey(self) -> None:
         """Go through its threads, its descriptors and its files. Raises FilesError past a limit."""
         worker, limit = self._worker, self._limits.max_disk_bytes
-        self._runnable_helpers = sum(_is_runnable(worker.pid, thread) for thread in _helpers_of(worker.pid))
-        held = {(status.st_dev, status.st_ino): status for status in _descriptors_of(worker.pid)}.values()
+        helpers = _helpers_of(worker.pid)
+        self._runnable_helpers = sum(_state_of(worker.pid, thread) == b"R" for thread in helpers)
+        # Once its first thread has ended, only the others show a process's memory and descriptors.
+        if helpers and _state_of(worker.pid, worker.pid) == b"Z":
+            self._proc = f"/proc/{worker.pid}/task/{min(helpers)}"
+        held = {(status.st_dev, status.st_ino): status for status in _descriptors_of(self._proc)}.values()
         self._buffers = sum(_buffer_bytes().get(stat.S_IFMT(status.st_mode), 0) for status in held)
         unlinked = [status for status in held if stat.S_ISREG(status.st_mode) and not status.st_nlink]
         named = (status for directory in (worker.work, worker.home) for _, status in walk(directory))
@@ -112,7 +117,7 @@ class Footprint:
                 raise FilesError(f"a run may keep {self._max_entries:,} files on disk (5 times max_file_count)")
         self.used["disk"] = used
         # Only root can learn the size of a deleted file that a mapping alone keeps, so their number is limited.
-        maps, work = read(f"/proc/{worker.pid}/maps"), os.fsencode(worker.work)
+        maps, work = read(f"{self._proc}/maps"), os.fsencode(worker.work)
         deleted = _DELETED_MAPPINGS.findall(maps) if b" (deleted)\n" in maps else []
         mapped = {int(inode) for inode, path in deleted if path.startswith(work)}
         if len(mapped - {status.st_ino for status in unlinked}) > _MAX_HIDDEN_FILES:
@@ -136,19 +141,19 @@ def _buffer_bytes() -> dict[int, int]:
     return {stat.S_IFSOCK: size * 3 // 2, stat.S_IFIFO: 16 * os.sysconf("SC_PAGESIZE")}
 
 
-def _helpers_of(pid: int) -> set[str]:
-    return set(os.listdir(f"/proc/{pid}/task")) - {str(pid)}
+def _helpers_of(pid: int) -> set[int]:
+    return set(map(int, os.listdir(f"/proc/{pid}/task"))) - {pid}
 
 
-def _is_runnable(pid: int, thread: str) -> bool:
+def _state_of(pid: int, thread: int) -> bytes:
     try:
-        return read(f"/proc/{pid}/task/{thread}/stat").rpartition(b") ")[2].startswith(b"R")
+        return read(f"/proc/{pid}/task/{thread}/stat").rpartition(b") ")[2][:1]
     except OSError:
-        return False
+        return b""
 
 
-def _descriptors_of(pid: int) -> Iterator[os.stat_result]:
+def _descriptors_of(proc: str) -> Iterator[os.stat_result]:
     with suppress(OSError):
-        for descriptor in os.listdir(f"/proc/{pid}/fd"):
+        for descriptor in os.listdir(f"{proc}/fd"):
             with suppress(OSError):
-                yield os.stat(f"/proc/{pid}/fd/{descriptor}")
+                yield os.stat(f"{proc}/fd/{descriptor}")

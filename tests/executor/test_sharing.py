@@ -19,6 +19,7 @@ from codemode import ClientConfig, CodeAgent, CodeConfig, Codemode, ExecutorOver
 
 SLOTS = 8
 MIB = 1 << 20
+EXIT_THREAD = 60 if os.uname().machine == "x86_64" else 93  # The number of exit(2).
 
 
 @pytest.fixture(scope="module", params=["embedded", "sidecar"])
@@ -199,6 +200,21 @@ for _ in range({count}):
 time.sleep(20)
 """
     assert executor.first.with_options(limits=Limits(max_memory_bytes=16 * MIB)).run(fill).status == "out_of_memory"
+
+
+def test_a_script_is_still_measured_once_its_first_thread_has_gone(client):
+    code = f"""
+import ctypes, os, threading, time
+
+def fill():
+    time.sleep(0.1)
+    pipes = [os.pipe() for _ in range(500)]
+    time.sleep(20)
+
+threading.Thread(target=fill).start()
+ctypes.CDLL(None).syscall({EXIT_THREAD}, 0)
+"""
+    assert client.with_options(limits=Limits(max_memory_bytes=16 * MIB)).run(code, timeout=5).status == "out_of_memory"
 
 
 def test_a_chatty_script_loses_no_output(executor):
