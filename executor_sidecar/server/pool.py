@@ -114,7 +114,7 @@ class Pool:
 
     @property
     def can_fork(self) -> bool:
-        """False while the latest attempts at a plain worker have all failed."""
+        """False while the latest attempts at a plain spare have all failed."""
         return self._supplies[""].failures < _MAX_FAILURES
 
     def prove_confinement(self) -> None:
@@ -242,13 +242,14 @@ class Pool:
         self, supply: _Supply, number: int, then: Callable[[Worker | str, list[int]], object] | None, reason: str
     ) -> None:
         """A worker was ordered and won't come. That touches no other."""
+        if then:  # Only spares bear on health, as only they are tried again while no run comes.
+            then(reason, [])
+            return
         supply.spares.discard(number)
         supply.failures += 1
         if supply.failures == _MAX_FAILURES:
             self._log("cannot_make_workers", logging.WARNING, reason=reason)
-        if then:
-            then(reason, [])
-        elif supply.failures < _MAX_FAILURES:
+        if supply.failures < _MAX_FAILURES:
             self._loop.call_later(_RETRY_SECONDS, partial(self.refill, supply.preload))
         else:
             self._announce(Barren(supply.preload, reason), [])

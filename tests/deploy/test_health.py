@@ -1,5 +1,6 @@
 """The standard health service, which balancing clients watch."""
 
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +12,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from support.server import Sidecar
 from support.waiting import wait_until
 
-from codemode import ExecutorConnectionError
+from codemode import CodeAgent, CodeConfig, ExecutorConnectionError
 from executor_sidecar.server.health import MAX_WATCHERS
 from executor_sidecar.wire import SERVICE
 
@@ -79,6 +80,21 @@ def test_so_is_an_embedded_executor(connect):
     client = connect(warm_workers=1)
     with no_new_workers(client):
         wait_until(lambda: not client.health_check())
+    wait_until(client.health_check)
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="Node.js isn't installed")
+def test_it_stays_healthy_while_it_has_spares_though_other_workers_fail(connect):
+    client = connect(warm_workers=2, retry_enabled=False)
+    agent = CodeAgent(code=CodeConfig(allowed_languages=["javascript"]), codemode=client)
+    used = Path(client.run("import os; os.getcwd()").value)
+    workers = used.parent
+    wait_until(lambda: not list(workers.glob(f"{used.name}*")) and len(list(workers.glob("*.home"))) == 2)
+    workers.rename(away := workers.with_name("away"))
+    for _ in range(3):
+        with pytest.raises(ExecutorConnectionError, match="can't make a worker"):
+            agent.execute("1", "javascript")
+    away.rename(workers)
     wait_until(client.health_check)
 
 
