@@ -110,14 +110,20 @@ class Admission:
             own = sum(session.tenant == claim.tenant for session in self._sessions)
             kept = self.max_sessions // 8 if claim.tenant and own else 0
             if 0 < claim.limits.max_sessions <= own:
-                whose, reason = claim.tenant, f"this tenant has {own} sessions open, which is its limit (max_sessions)"
-            elif len(self._sessions) >= self.max_sessions - kept:
+                reason = f"this tenant has {own} sessions open, which is its limit (max_sessions)"
+                made_way = self._drop_idle_session(reason, claim.tenant)
+            elif len(self._sessions) >= (places := self.max_sessions - kept):
                 limit = "and the rest are kept for other tenants" if kept else "which is the limit"
-                whose, reason = None, f"{len(self._sessions)} sessions are open, {limit} (max_sessions)"
+                reason = f"{len(self._sessions)} sessions are open, {limit} (max_sessions)"
+                # A tenant with many gives up its own first, and nobody loses a worker to a claim that must fail.
+                made_way = sum(not session.stored for session in self._sessions) < places and (
+                    (own > kept > 0 and self._drop_idle_session(reason, claim.tenant))
+                    or self._drop_idle_session(reason, None)
+                )
             else:
                 self._sessions.add(claim)
                 return
-            if not self._drop_idle_session(reason, whose):
+            if not made_way:
                 raise _full(reason)
 
     def close_session(self, claim: Claim) -> None:

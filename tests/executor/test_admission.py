@@ -22,9 +22,9 @@ class Executor:
         self.admission = Admission(ExecutorSettings(**settings), self.monitor, self._drop)
         self.running, self.refusals, self.stored, self.busy = [], {}, [], set()
 
-    def enter(self, tenant="", count=1, depth=0, session=False, **limits):
+    def enter(self, tenant="", count=1, depth=0, session=False, stored=False, **limits):
         for _ in range(count):
-            claim = Claim(tenant, depth, Limits(**limits), session)
+            claim = Claim(tenant, depth, Limits(**limits), session or stored, stored)
             self.admission.enter(claim, lambda refusal, claim=claim: self._note(claim, refusal))
         return claim
 
@@ -141,12 +141,28 @@ def test_a_tenant_that_keeps_the_cores_busy_waits_unless_the_slots_were_set(slot
 
 def test_stored_sessions_make_way_before_one_is_refused():
     executor = Executor(max_sessions=3)
-    executor.stored = [other, _] = [executor.enter(tenant, session=True) for tenant in "ba"]
+    executor.stored = [other, _] = [executor.enter(tenant, stored=True) for tenant in "ba"]
     assert executor.enter("a", session=True, max_sessions=1) in executor.running
     assert executor.stored == [other]
     assert "this tenant has 1 sessions" in executor.refusals[executor.enter("a", session=True, max_sessions=1)]
     assert executor.enter("c", 2, session=True) in executor.running
     assert "3 sessions are open" in executor.refusals[executor.enter("d", session=True)]
+
+
+def test_a_flood_that_is_refused_a_session_costs_others_none():
+    executor = Executor(max_sessions=16)
+    executor.enter("flood", 14, session=True)
+    executor.stored = [other := executor.enter("other", stored=True)]
+    assert executor.enter("flood", session=True) in executor.refusals
+    assert executor.stored == [other]
+
+
+def test_a_flood_of_stored_sessions_makes_way_for_itself():
+    executor = Executor(max_sessions=16)
+    executor.stored = [other := executor.enter("other", stored=True)]
+    for _ in range(20):
+        executor.stored.append(executor.enter("flood", stored=True))
+    assert other in executor.stored and not executor.refusals
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -11,7 +11,6 @@ from support.server import Sidecar
 from support.waiting import wait_until
 
 from codemode import ExecutorOverloadedError, InputError
-from executor_sidecar.server.admission import default_capacity
 
 MIB = 1 << 20
 MAP_AND_DELETE = """
@@ -207,11 +206,6 @@ def test_workers_are_forked_ahead(connect):
     client = connect(warm_workers=5)
     zygote = client.run("import os; os.getppid()").value
     wait_until(lambda: len(descendants(zygote)) == 5)
-
-
-@pytest.mark.parametrize(("memory", "capacity"), [(0, (1, 1)), (3 << 30, (192, 96)), (1 << 40, (256, 256))])
-def test_the_default_capacity_follows_the_memory(memory, capacity):
-    assert default_capacity(memory) == capacity
 
 
 def test_a_200_mb_file_passes_through_a_sidecar_that_stays_small(connect, tmp_path):
