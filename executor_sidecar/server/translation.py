@@ -66,7 +66,7 @@ def start_of(start: pb.Start) -> messages.Start:
         env=dict(start.env),
         limits=messages.Limits(*[getattr(start.limits, name) for name in messages.Limits.__struct_fields__]),
         # Only the name is kept: a supervisor reads a wheel from an absolute path, and that is for an embedded host.
-        wheels=[messages.Wheel(os.path.basename(wheel.filename)[:255], wheel.sha256) for wheel in start.wheels],
+        wheels=[messages.Wheel(_name_of(wheel), wheel.sha256) for wheel in start.wheels],
         **{name: getattr(start, name) for name in _AS_THEY_ARE},
     )
 
@@ -93,3 +93,8 @@ def message_of(events: list[messages.ExecutorMessage]) -> pb.ExecutorMessage:
             case messages.Finished():
                 add(finished=to_builtins(event))
     return message
+
+
+def _name_of(wheel: pb.Wheel) -> str:
+    """It is cut by bytes, as all of a run's names must fit in one message to the supervisor."""
+    return os.path.basename(wheel.filename).encode()[:255].decode(errors="ignore")

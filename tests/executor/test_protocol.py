@@ -5,10 +5,15 @@ from queue import SimpleQueue
 
 import grpc
 import pytest
+from msgspec import msgpack
 from support.server import Sidecar
 
 from codemode import ClientConfig, ConfigError
 from codemode.transport.connection import Connection
+from executor_sidecar.conversation.intake import Terms
+from executor_sidecar.frames.channel import MAX_MESSAGE_BYTES
+from executor_sidecar.server.translation import start_of
+from executor_sidecar.settings.executor import ExecutorSettings
 from executor_sidecar.wire import executor_pb2 as pb
 from executor_sidecar.wire.executor_pb2_grpc import ExecutorStub
 from executor_sidecar.wire.messages import Limits, Start
@@ -65,3 +70,10 @@ def test_the_executor_checks_what_a_client_should_have(sidecar, events):
     with pytest.raises(grpc.RpcError) as refusal:
         finish(sidecar, *events)
     assert refusal.value.code() == grpc.StatusCode.INVALID_ARGUMENT
+
+
+def test_the_largest_request_for_a_slot_fits_the_supervisors_channel():
+    text = "\U0001f600" * 1000
+    wheels = [pb.Wheel(filename=text, sha256="0" * 64)] * 250
+    start = start_of(pb.Start(protocol=1, tenant=text, correlation_id=text, wheels=wheels))
+    assert len(msgpack.encode([Terms(ExecutorSettings()).ask_for(start, 1, 0)])) < MAX_MESSAGE_BYTES
