@@ -68,7 +68,8 @@ def test_a_holder_that_was_succeeded_can_write_nothing(open_store, sql):
     for write in (lambda: frozen.append(1, Part("late")), lambda: frozen.finish(Head(1), 1, Part("late"))):
         with pytest.raises(TurnLostError):
             write()
-    frozen.delete()
+    with pytest.raises(TurnLostError):
+        frozen.delete()
     assert open_store().take_turn(CHAT) is None
     successor.finish(Head(1), 1, Part("cut off"))
     assert texts(open_store(), CHAT) == ["cut off"]

@@ -78,6 +78,22 @@ def test_a_second_try_with_an_id_goes_on_in_another_process(here, there, id, led
     assert [call.replayed for call in here.run(code, id=id).tool_calls] == [False, True, False, True, False]
 
 
+def test_a_second_try_that_was_succeeded_leaves_the_token_to_its_successor(here, there, id, ledger, gate, registry):
+    def wake_the_first_and_try_beside_it():
+        gate.open()
+        assert isinstance(first.exception(), StoreError)
+        return there.run(f"{opening}; tools.write(2)").success
+
+    registry.register_tool("safe", gate.hang, read_only=True)
+    registry.register_tool("meanwhile", wake_the_first_and_try_beside_it)
+    opening = f"tools['__continue__']({here.run('tools.write(1); 1 / 0').continue_token!r}); tools.write(1)"
+    code = f"{opening}; tools.safe(); let_in = tools.meanwhile(); tools.write(2); let_in"
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(here.run, code, id=id)
+        gate.expire_the_turn()
+        assert (there.run(code, id=id).value, ledger) == (False, [1, 2])
+
+
 @pytest.mark.parametrize("home", ["run", "first step", "later step"])
 def test_a_stored_pause_lists_the_upcoming_calls(here, there, id, ledger, home):
     session, code = here.session(id=id), "for n in range(first, first + 3): tools.pay(n)"

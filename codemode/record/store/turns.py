@@ -133,6 +133,12 @@ class Turn:
         with self._rows.trusting(self.key):
             return text_of(self._rows.sealer.open(("intent", self.key.digest), self._inherited)[16:])
 
+    def was_succeeded(self) -> bool:
+        """Whether another process has taken the turn. This asks the store, and is False if that can't tell."""
+        with self._writing, suppress(StoreError):
+            self._write(_RENEW, {}, bool)
+        return isinstance(self.failure, TurnLostError)
+
     def read_step(self, step: int, kind: Any) -> list[Any]:
         """A step's parts, after which `append` adds its own."""
         found = self._database.read(lambda connection: self._rows.read_steps(connection, self.line, step, step, kind))
@@ -210,8 +216,14 @@ class Turn:
 
     def delete(self) -> None:
         """Remove the line, damaged or not, and end the turn."""
-        mine = (lines.c.token == self._token) & (lines.c.fence == self.proof["my_fence"])
-        self._database.write(lambda connection: line_rows.remove_lines(connection, mine))
+        this_line = lines.c.token == self._token
+
+        def remove(connection: sa.Connection) -> None:
+            line_rows.remove_lines(connection, this_line & (lines.c.fence == self.proof["my_fence"]))
+            if connection.scalar(sa.select(sa.exists().where(this_line))):
+                raise self._lost()
+
+        self._database.write(remove)
         self._end()
 
     def _save(self, statement: sa.Update, intent: bytes | None, head: Head, step: int, part: object) -> None:

@@ -1,6 +1,6 @@
 """A one-shot run that the store keeps: it happens at most once, and another process can finish it."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ from codemode.result import ExecutionResult, Status
 from codemode.runs.chain import Chain
 from codemode.runs.driver import OnOutput
 from codemode.runs.host import Host
+from codemode.runs.machine import Machine
 from codemode.runs.run import Run, requesting
 from codemode.runs.stored.keeping import StepKeeper, read_step, storable
 from codemode.runs.stored.turns import check_id, in_turn, key_of
@@ -24,6 +25,17 @@ from executor_sidecar.wire import codec
 
 if TYPE_CHECKING:
     from codemode.record.store.turns import Turn
+
+
+@dataclass(kw_only=True)
+class _StoredRun(Run):
+    turn: "Turn"
+
+    def _leave(self, chain: Chain, machine: Machine, *, failed: bool) -> Steps[str | None]:
+        # A second try's token has passed on with the turn. Given back now, it would let in a third beside that one.
+        if self.journal.earlier and (yield off_loop(self.turn.was_succeeded)):
+            return None
+        return (yield from super()._leave(chain, machine, failed=failed))
 
 
 def run_by_id(
@@ -47,7 +59,7 @@ def going_on(host: Host, turn: "Turn", number: int, step: Step, decisions: dict[
 
 def carry_out(keeper: StepKeeper, on_output: OnOutput | None) -> Steps[ExecutionResult]:
     """Run the line's only step, and store how it ends."""
-    run = Run(keeper.host, keeper.request, keeper.journal, on_output, keeper.decisions, keeper)
+    run = _StoredRun(keeper.host, keeper.request, keeper.journal, on_output, keeper.decisions, keeper, turn=keeper.turn)
     is_resumed = any(entry.call.status == "pending" for entry in keeper.journal.entries.values())
     try:
         if result := keeper.refusal():
