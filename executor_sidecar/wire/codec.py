@@ -255,8 +255,8 @@ def _trusted_extension(code: int, data: memoryview) -> Any:
     if code not in (scalars.ROW, scalars.ROWS):
         return (tuple, set, frozenset)[code](content)
     fields, is_tuple, items = content
-    kind = rows.row_class(tuple(fields), is_tuple)
-    return kind(items) if code == scalars.ROW else list(map(kind, items))
+    make = rows.row_maker(tuple(fields), is_tuple)
+    return make(items) if code == scalars.ROW else list(map(make, items))
 
 
 def _released_extension(code: int, data: memoryview) -> None:

@@ -21,6 +21,7 @@ _ALWAYS: Patches = {
     "matplotlib.pyplot": "figures:capture_shown",
     "plotly.io._renderers": "drawing:capture_plotly",
     "plotly.offline.offline": "drawing:capture_plotly_offline",
+    "yaml.representer": "yaml_rows:represent_as_plain",
 }
 _FOR_CONFINEMENT: Patches = {
     "concurrent.futures.process": "processes.executor:patch_futures",

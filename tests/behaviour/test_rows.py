@@ -55,14 +55,16 @@ def test_a_row_answers_by_position_by_attribute_and_by_name(client, registry, fe
 @pytest.mark.parametrize(("fetch", "plain"), [(from_named_tuples, tuple), (from_sqlite, list)])
 def test_code_that_ignores_the_names_gets_what_a_tuple_or_list_gives(client, registry, fetch, plain):
     code = """
-import copy, csv, io, json, pickle, sqlite3, numpy as np, pandas as pd
+import copy, csv, dataclasses, io, json, pickle, sqlite3, yaml, numpy as np, pandas as pd
 rows = tools.fetch()
 row = rows[0]
 csv.writer(text := io.StringIO()).writerows(rows)
 [rows, tools.echo(row), json.dumps(rows), sorted(rows, reverse=True), dict(rows), row + row, "pen" in row,
  text.getvalue(), pickle.loads(pickle.dumps(row)), copy.deepcopy(row), list(zip(*rows)), np.array(rows).shape,
  pd.DataFrame(rows, columns=["a", "b"]), pd.DataFrame.from_records(rows).shape, pd.Series(row), pd.Series(rows),
- pd.DataFrame({"a": row}), sqlite3.connect(":memory:").execute("select ?, ?", row).fetchall(), "%s %s" % tuple(row)]
+ pd.DataFrame({"a": row}), sqlite3.connect(":memory:").execute("select ?, ?", row).fetchall(), "%s %s" % tuple(row),
+ yaml.safe_dump(rows), yaml.dump(rows), type(row)(map(str, row)), type(row)([1, 2]),
+ dataclasses.asdict(dataclasses.make_dataclass("Report", ["rows"])(rows))]
 """
     registry.register_tool("echo", lambda item: [item, type(item).__name__])
     registry.register_tool("fetch", lambda: list(map(plain, fetch())))
@@ -80,6 +82,11 @@ def test_rows_make_a_frame_with_their_names(client, registry, fetch):
         "id": [7, 8],
         "label": ["pen", "ink"],
     }
+
+
+def test_a_row_of_one_field_can_be_rebuilt(client):
+    code = "[type(row)(row.tags).tags, type(row)(iter(row)).tags]"
+    assert client.run(code, inputs={"row": namedtuple("Tagged", "tags")(["a"])}).value == [["a"], ["a"]]
 
 
 def test_any_column_can_be_reached_and_a_wrong_name_lists_the_right_ones(client, registry):

@@ -97,7 +97,7 @@ class Reader:
         self._frames = frames
         self._rows = rows
         self._for_tool = for_tool
-        self._row_classes: set[type] = set()
+        self._row_makers: set[object] = set()
         self._by_hand = False
 
     def read(self, data: memoryview, depth_left: int, in_key: bool = False) -> Any:
@@ -240,11 +240,11 @@ class Reader:
     def _named(self, code: int, fields: Any, is_tuple: Any, items: Any) -> Any:
         if len(_array(fields)) > _MAX_FIELDS or {*map(type, fields)} != {str}:
             raise ValueError("a row's fields are malformed")
-        kind = rows.row_class(tuple(fields), is_tuple is True)
-        if kind not in self._row_classes:
-            self._row_classes.add(kind)
+        make = rows.row_maker(tuple(fields), is_tuple is True)
+        if make not in self._row_makers:
+            self._row_makers.add(make)
             self._budget.spend(_CLASS_BYTES + 64 * len(fields))
-        built = [kind(_array(row)) for row in (_array(items) if code == scalars.ROWS else [items])]
+        built = [make(_array(row)) for row in (_array(items) if code == scalars.ROWS else [items])]
         if any(len(row) != len(fields) for row in built):
             raise ValueError("a row doesn't fit its fields")
         return built if code == scalars.ROWS else built[0]

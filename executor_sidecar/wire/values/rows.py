@@ -1,12 +1,12 @@
 """Rows with named fields: how to find the names on the host, and what a script gets.
 
-A script's row is still the tuple or the list that it would be without names, so code that ignores them can't tell.
+A script's row is still the tuple or the list that it would be without names, so code that ignores them works.
 """
 
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache, partial
 from operator import itemgetter
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 Fields = tuple[str, ...]
 _DRIVERS_WITH_KEYS = frozenset({"sqlite3", "pysqlite3", "sqlean", "asyncpg", "psycopg2", "sqlalchemy"})
@@ -59,19 +59,31 @@ class Named:
         return f"the row has no field {name!r}; it has {', '.join(self._fields)}"
 
 
+class _Tuple(tuple[Any, ...]):
+    """Code that sees `_fields`, as `dataclasses.asdict` does, rebuilds a row from one argument for each field."""
+
+    __slots__ = ()
+    _fields: ClassVar[Fields]
+
+    def __new__(cls, *items: Any) -> Self:
+        is_one_iterable = len(items) == 1 and (len(cls._fields) > 1 or isinstance(items[0], Iterator))
+        return super().__new__(cls, items[0] if is_one_iterable else items)
+
+
 @lru_cache(maxsize=256)
-def row_class(fields: Fields, is_tuple: bool) -> type[Any]:
-    """The class of rows with these fields. Of two fields with one name the first wins, as in sqlite3."""
+def row_maker(fields: Fields, is_tuple: bool) -> Callable[[Iterable[Any]], Any]:
+    """What makes a row with these fields from its items. Of two fields with one name the first wins, as in sqlite3."""
     plain = tuple if is_tuple else list
     positions = {name: position for position, name in reversed(list(enumerate(fields)))}
     # A column called `count` or `index` wins over the method, as in a named tuple.
     shadowing = {name: property(itemgetter(name)) for name in positions.keys() & dir(plain) if name[0] != "_"}
     members = {"__slots__": (), "_fields": fields, "_positions": positions, "_plain": plain}
-    return type("Row", (Named, plain), shadowing | members)
+    kind: Any = type("Row", (Named, _Tuple if is_tuple else list), shadowing | members)
+    return partial(tuple.__new__, kind) if is_tuple else kind
 
 
 def _rebuild(fields: Fields, items: Sequence[Any]) -> Any:
-    return row_class(fields, isinstance(items, tuple))(items)
+    return row_maker(fields, isinstance(items, tuple))(items)
 
 
 def fields_of(value: Any) -> Fields | None:
