@@ -7,6 +7,10 @@ from executor_sidecar.wire.values import tables
 from executor_sidecar.wire.values.bounds import MAX_ITEMS
 
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes})
+_NEAR_MISSES: dict[type, str] = {
+    list: "a list with an item that isn't a dict",
+    dict: "a dict with a value that isn't a list",
+}
 
 
 def as_plain(value: Any) -> Any:
@@ -36,12 +40,15 @@ def as_class(kind: type, value: Any) -> Any:
         _count_cells(value, [MAX_ITEMS + len(value)])
         columns = _columns(value)
     elif type(value) is dict and all(type(column) is list for column in value.values()):
+        if len(lengths := {len(column) for column in value.values()}) > 1:  # pandas would pad the short ones.
+            raise ValueError(f"the columns differ in length, from {min(lengths):,} to {max(lengths):,}")
         room = [MAX_ITEMS]
         for column in value.values():
             _count_cells(column, room)
         columns = value
     else:
-        raise ValueError(f"expected a frame, a list of row dicts or a dict of columns, not {type(value).__name__}")
+        given = _NEAR_MISSES.get(type(value), type(value).__name__)
+        raise ValueError(f"expected a frame, a list of row dicts or a dict of columns, not {given}")
     return tables.from_columns(columns, library)
 
 

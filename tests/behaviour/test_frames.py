@@ -123,11 +123,22 @@ def test_rows_columns_and_another_library_s_frame_become_the_hinted_kind(client,
 
 @pytest.mark.parametrize(
     ("argument", "words"),
-    [("7", "expected a frame, a list of row dicts"), ("[{n: 1} for n in range(5000)]", "more than 5,000,000 cells")],
+    [
+        ("7", "expected a frame, a list of row dicts"),
+        ("[[1, 2]]", "not a list with an item that isn't a dict"),
+        ("{'to': ['ada', 'bo'], 'cents': [5]}", "the columns differ in length, from 1 to 2"),
+        ("[{n: 1} for n in range(5000)]", "more than 5,000,000 cells"),
+    ],
 )
 def test_what_makes_no_frame_is_refused(client, registry, argument, words):
     received = taking(registry, pd.DataFrame)
     assert words in client.run(f"tools.take({argument})").text
+    assert received == []
+
+
+def test_a_cell_that_polars_would_turn_into_null_is_refused(client, registry):
+    received = taking(registry, pl.DataFrame)
+    assert "the column 'n' has values that don't fit one type" in client.run("tools.take({'n': [1, {'a': 2}]})").text
     assert received == []
 
 

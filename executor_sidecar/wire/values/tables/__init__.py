@@ -119,8 +119,16 @@ def from_columns(columns: dict[Any, list[Any]], wanted: Library) -> Any:
         if wanted == "pandas":  # A column at a time, so that other threads run in between.
             return module.DataFrame({name: module.Series(cells) for name, cells in columns.items()})
         if wanted == "polars":
-            return module.DataFrame([module.Series(str(name), cells, strict=False) for name, cells in columns.items()])
+            return module.DataFrame([_polars_column(module, str(name), cells) for name, cells in columns.items()])
         return module.table({str(name): module.array(cells) for name, cells in columns.items()})
+
+
+def _polars_column(polars: Any, name: str, cells: list[Any]) -> Any:
+    """Only a lenient Series takes 1 beside 2.5, and it turns whatever doesn't fit its type into null."""
+    column = polars.Series(name, cells, strict=False)
+    if column.null_count() > sum(cell is None for cell in cells):
+        raise ValueError(f"the column {name!r} has values that don't fit one type")
+    return column
 
 
 def _as_frame(value: Any) -> Any:
