@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from codemode import ClientConfig, Codemode
+from executor_sidecar.worker import confinement
 
 REFUSED = ("PermissionError", "OSError")
 LIBC = """
@@ -97,6 +98,12 @@ def test_the_application_is_unreadable_and_the_libraries_are_unwritable(sandbox)
     assert_refused(sandbox, "open(path)", path=__file__)
     assert_refused(sandbox, "os.open(os.__file__, os.O_WRONLY)")
     assert_refused(sandbox, "os.open(path, os.O_WRONLY)", path=pytest.__file__)
+
+
+def test_only_named_parts_of_the_environment_and_the_executor_are_readable(sandbox):
+    assert sandbox.run("open(path).read()", inputs={"path": confinement.__file__}).success
+    assert_refused(sandbox, "os.open(path, os.O_WRONLY)", path=confinement.__file__)
+    assert_refused(sandbox, "os.listdir(path)", path=sys.prefix)
 
 
 def test_the_hosts_environment_is_nowhere_to_be_seen(sandbox):
