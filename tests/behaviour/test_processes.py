@@ -35,6 +35,10 @@ def fill(name):
     block = SharedMemory(name); block.buf[0] = 7; block.close()
 class Worker(mp.Process):
     def run(self): print(mp.current_process().name, mp.parent_process().name); sys.exit(3)
+class Echo(mp.Process):
+    def __init__(self, end): super().__init__(); self.end, self.seen = end, []
+    def run(self): self.seen.append(self.end.recv()); self.end.send(self.seen)
+def wait(event): return event.wait()
 class Tally:
     total = 0
     def add(self, n): self.total += n; return self.total
@@ -57,10 +61,9 @@ with mp.Pool(2) as pool:
     print(sum(squares))
 """,
     "imap with a timeout": """
-def wait(n): released.wait(); return n
-released = mp.Event()
-with mp.Pool(2) as pool:
-    both = [pool.imap(wait, [1]), pool.imap_unordered(wait, [2])]
+with mp.Manager() as manager, mp.Pool(2) as pool:
+    released = manager.Event()
+    both = [pool.imap(wait, [released]), pool.imap_unordered(wait, [released])]
     for results in both:
         try: results.next(0.01)
         except mp.TimeoutError: print("not yet")
@@ -73,9 +76,6 @@ with mp.Pool(2, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
     print(pool.map(square, [1, 2]), signal.getsignal(signal.SIGINT) is signal.SIG_IGN)
 """,
     "a subclass with attributes": """
-class Echo(mp.Process):
-    def __init__(self, end): super().__init__(); self.end, self.seen = end, []
-    def run(self): self.seen.append(self.end.recv()); self.end.send(self.seen)
 ours, theirs = mp.Pipe()
 (echo := Echo(theirs)).start()
 theirs.close()
