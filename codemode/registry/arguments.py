@@ -246,9 +246,16 @@ class _LenientSchema(GenerateJsonSchema):
         return {"x-python-frame": f"{library}.{kind.__name__}"} if library else {}
 
     def call_schema(self, schema: Any) -> dict[str, Any]:
+        """How pydantic 2.12 knows a named tuple."""
+        return self._with_fields(super().call_schema(schema), schema["function"])
+
+    def named_tuple_schema(self, schema: Any) -> dict[str, Any]:
+        """How pydantic 2.14 does."""
+        return self._with_fields(super().named_tuple_schema(schema), schema["cls"])  # type: ignore[misc]
+
+    def _with_fields(self, described: dict[str, Any], kind: object) -> dict[str, Any]:
         """A script gets a named tuple's fields by name too."""
-        described = super().call_schema(schema)
-        if self.mode == "serialization" and (fields := getattr(schema["function"], "_fields", None)):
+        if self.mode == "serialization" and (fields := getattr(kind, "_fields", None)):
             described["x-python-fields"] = list(fields)
         return described
 

@@ -32,7 +32,8 @@ _PARTS = {"schema", "steps", "choices", "fields", "definitions"} | {
     f"{part}_schema"
     for part in ("items", "keys", "values", "extras", "lax", "strict", "python", "arguments", "var_args")
 }
-_CONTAINERS = ("list", "tuple", "set", "frozenset", "dict", "generator")
+_MAPPINGS = ("dict", "counter", "frozendict", "ordered-dict")
+_CONTAINERS = ("list", "tuple", "set", "frozenset", "deque", "generator", *_MAPPINGS)
 _RECORDS = ("typed-dict", "model-fields", "dataclass-args")
 _BUILT_IN = frozenset({list, dict, tuple, set, frozenset})
 
@@ -124,7 +125,7 @@ class Guarded:
             parts = container[key] if isinstance(container[key], list) else [container[key]]
             guarded = [part if part["type"] in ("any", "default") else _before(_as_it_is, part) for part in parts]
             container[key] = guarded if isinstance(container[key], list) else guarded[0]
-        key = "keys_schema" if container["type"] == "dict" else "items_schema"
+        key = "keys_schema" if container["type"] in _MAPPINGS else "items_schema"
         hashes_anew = container["type"] in ("set", "frozenset") or (key == "keys_schema" and key in container)
         keys = container.get(key, {"type": "any"})
         # Python salts the hashes of text, so a script can't make such keys collide.

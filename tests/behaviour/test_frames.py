@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import deque
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -149,6 +150,12 @@ def test_a_parameter_that_is_described_as_a_list_gets_rows_even_with_the_setting
     received = taking(registry, hint, **options)
     keeper.run("tools.take(data=given)", inputs={"given": pd.DataFrame({"at": [pd.Timestamp("2030-05-01"), None]})})
     assert repr(received) == repr([[{"at": datetime(2030, 5, 1)}, {"at": None}]])
+
+
+def test_a_deque_gets_a_frames_rows_and_not_its_column_names(keeper, registry):
+    received = taking(registry, deque[object])
+    keeper.run("tools.take(given)", inputs={"given": pd.DataFrame({"n": [1]})})
+    assert received == [deque([{"n": 1}])]
 
 
 @pytest.mark.parametrize("kind", ["pandas", "polars"])
