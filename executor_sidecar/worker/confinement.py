@@ -69,7 +69,7 @@ class Confinement:
 
     def _limit_resources(self) -> None:
         # Not RLIMIT_AS, which breaks numpy, nor RLIMIT_NPROC, which counts the whole user.
-        # The sidecar's monitor watches what these miss.
+        # The supervisor's monitor watches what these miss.
         for kind, wanted in (
             (resource.RLIMIT_DATA, self.max_data_bytes),
             (resource.RLIMIT_FSIZE, self._plan.max_disk_bytes),
@@ -81,7 +81,7 @@ class Confinement:
             resource.setrlimit(kind, (limit, limit))
 
     def _restrict_paths(self, own_directories: list[str], extra: Special) -> None:
-        if not self._plan.landlock_abi:  # The sidecar allows this only under single_tenant.
+        if not self._plan.landlock_abi:  # The supervisor allows this only under single_tenant.
             return
         granted = [
             *self._rules,
@@ -100,7 +100,7 @@ class Confinement:
 
 
 def _volunteer_for_oom_killer() -> None:
-    """When the machine runs out of memory, the kernel must take a worker and not the sidecar."""
+    """When the machine runs out of memory, the kernel must take a worker and not the supervisor."""
     descriptor = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
     os.write(descriptor, b"1000")
 

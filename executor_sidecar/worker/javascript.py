@@ -40,7 +40,7 @@ _LAUNCHER = """{
 
 
 def run(node: str, source: str, max_memory_bytes: int) -> NoReturn:
-    """Node inherits the confinement, and the link, whose closing tells the sidecar that it has exited."""
+    """Node inherits the confinement, and the link, whose closing tells the other end that it has exited."""
     path = os.path.abspath(".script")
     with open(path, "w", encoding="utf-8") as script:
         script.write(source.removeprefix("\ufeff"))

@@ -1,4 +1,4 @@
-"""A worker's end of its link to the sidecar."""
+"""A worker's end of its link to the host, or to the sidecar when remote."""
 
 import os
 import select
@@ -27,7 +27,7 @@ class Link:
 
     @contextmanager
     def looped_back(self) -> Iterator[None]:
-        """For a rehearsal: what is sent comes back, and the sidecar sees none of it."""
+        """For a rehearsal: what is sent comes back, and the other end sees none of it."""
         self._attach(*os.pipe())
         yield
         os.close(self._incoming)
@@ -58,7 +58,7 @@ class Link:
     def receive(self) -> list[Message]:
         """The messages that the next bytes complete. One thread at a time may call this."""
         if not (received := os.read(self._incoming, _RECEIVE_BYTES)):
-            raise ConnectionError("the sidecar is gone")
+            raise ConnectionError("the link to the host is closed")
         messages = []
         for kind, more, message_id, data in self._reader.feed(received):
             if more:

@@ -21,7 +21,7 @@ _OF_ITS_FOLDER = re.compile(r"dirname\((?:[\w.]+\()*__file__|__file__\)*(?:\.(?:
 _OF_ITS_FILE = re.compile(r"__file__|argv\[0\]|getfile|getsourcefile|pytest\.main")
 _OF_ITS_CODE = re.compile(r"co_filename|getfile|getsourcefile")
 _HINTS = ("file", "argv", "pytest")
-_MARKED = stat.S_ISVTX | 0o600  # The sidecar returns no file with that bit, even if the worker is killed.
+_MARKED = stat.S_ISVTX | 0o600  # No file with that bit is sent back, even if the worker is killed.
 _real_getfile = inspect.getfile
 
 

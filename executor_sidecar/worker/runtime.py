@@ -182,7 +182,7 @@ class Runtime:
                 sys.stderr.write(self._outcome.error.traceback)
 
     def _interrupt(self, number: int, frame: FrameType | None) -> None:
-        """Stop the script, unless that would tear a frame of the link. The sidecar signals again."""
+        """Stop the script, unless that would tear a frame of the link. The signal is sent again."""
         if self._interruptible and frame and (frame.f_code in _SAFE_WAITS or not _is_fragile(frame)):
             raise failures.TimeLimitReached
 
