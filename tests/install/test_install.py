@@ -1,4 +1,4 @@
-"""The first three lines work however the package was installed."""
+"""The README's first example works with no extra, outside the checkout, however the package was installed."""
 
 import os
 import shutil
@@ -8,19 +8,11 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from support.docs import blocks
 from support.processes import as_user
 
 CHECKOUT = Path(__file__).parents[2]
-FIRST_LINES = """
-from codemode import Codemode, ComponentRegistry
-
-def add(a: int, b: int) -> int:
-    return a + b
-
-registry = ComponentRegistry()
-registry.register(add)
-print(Codemode.from_env(registry=registry).execute("result = tools['add'].run(a=1, b=2)"))
-"""
+FIRST_EXAMPLE = blocks("README.md", "python")[0]
 NOBODY = 65534
 
 
@@ -47,8 +39,8 @@ def install(uv, environment, *what, python=sys.executable):
     return environment / "bin/python"
 
 
-def first_lines(*python, **options):
-    return subprocess.run([*python, "-c", FIRST_LINES], stdout=subprocess.PIPE, text=True, **options).stdout
+def first_example(*python, **options):
+    return subprocess.run([*python, "-c", FIRST_EXAMPLE], stdout=subprocess.PIPE, text=True, **options).stdout
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +50,7 @@ def wheel(uv, place):
 
 
 def test_from_a_wheel(uv, place, wheel):
-    assert first_lines(install(uv, place / "wheel", wheel)) == "3\n"
+    assert first_example(install(uv, place / "wheel", wheel)) == "3\n"
     assert list(place.glob("wheel/lib/*/site-packages/codemode/py.typed"))
 
 
@@ -66,15 +58,15 @@ def test_from_a_git_url(uv, place):
     git = ["git", "-C", place / "source", "-c", "user.name=Tests", "-c", "user.email=tests@localhost"]
     for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "All"]):
         subprocess.run([*git, *command], check=True)
-    assert first_lines(install(uv, place / "git", f"git+{(place / 'source').as_uri()}")) == "3\n"
+    assert first_example(install(uv, place / "git", f"git+{(place / 'source').as_uri()}")) == "3\n"
 
 
 def test_from_an_editable_install(uv, place):
-    assert first_lines(install(uv, place / "editable", "-e", place / "source")) == "3\n"
+    assert first_example(install(uv, place / "editable", "-e", place / "source")) == "3\n"
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="the other tests already run as an ordinary user")
 def test_as_an_ordinary_user(uv, place, wheel):
     system_python = "/usr/bin/python3"  # Root's own may lie in its home.
     python = install(uv, place / "user", "--link-mode=copy", wheel, python=system_python)
-    assert first_lines(*as_user(NOBODY), python, cwd=place, env={}) == "3\n"
+    assert first_example(*as_user(NOBODY), python, cwd=place, env={}) == "3\n"
