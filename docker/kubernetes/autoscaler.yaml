@@ -13,6 +13,6 @@ spec:
         name: cpu
         target: {type: Utilization, averageUtilization: 70}
   behavior:
-    # A pod that goes takes its sessions with it.
+    # A pod that goes takes its sessions with it, unless they are stored.
     scaleDown:
       stabilizationWindowSeconds: 900
