@@ -44,7 +44,8 @@ class Outcome(TypedDict):
 
 def call(runner: Runner, claim: Claim | None, code: str, call_id: str | None, node: Node) -> Steps[Outcome]:
     """Run a script for a graph's node. With a checkpointer, a pause becomes an interrupt."""
-    context = runner.context(node.get("codemode_context", getattr(node.get(_RUNTIME), "context", None)))
+    implied = runner.implied(getattr(node.get(_RUNTIME), "context", None))
+    context = runner.context(node.get("codemode_context", implied))
     start = runner.run(code, context, node.get("thread_id"))
     if not hasattr(node.get(_CHECKPOINTER), "put_writes"):
         return _outcome((yield from start))

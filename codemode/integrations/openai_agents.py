@@ -56,7 +56,7 @@ def function_tool(
 ) -> FunctionTool:
     """This client as one tool, with the argument `code`. Each call that needs approval is an interruption of the run.
 
-    The options are those of `Codemode.as_crewai_tool`. Without a `context`, tools get that of the agent's run.
+    The options are those of `Codemode.as_crewai_tool`. Without a `context`, tools get the view's, or else the run's.
     Sessions are kept by `RunConfig.group_id`, or else by the context.
     """
     names = check_options(client, tool_filter, timeout)
@@ -79,7 +79,7 @@ def function_tool(
             code = Script.model_validate(json.loads(arguments, strict=False)).code
         except (ValueError, RecursionError):
             return _MALFORMED
-        turn = _Turn(code, runner.context(call.context), call.run_config and call.run_config.group_id)
+        turn = _Turn(code, runner.context(runner.implied(call.context)), call.run_config and call.run_config.group_id)
         token = _turn.set(turn)
         try:
             await run_as_agent(call, json.dumps({"code": ""}))

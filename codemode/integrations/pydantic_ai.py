@@ -50,7 +50,7 @@ class CodemodeToolset(WrapperToolset[Any]):
     """One tool, with the argument `code`. Its scripts call the client's tools, and those of `wrapped`.
 
     The options are those of `Codemode.as_crewai_tool`; `tool_filter` is for the client's tools. Without a `context`,
-    they get the run's `deps`. Sessions are kept by `conversation_id`. A pause is a deferred call that needs approval.
+    they get the view's, or else the run's `deps`. Sessions are kept by `conversation_id`. A pause is a deferred call.
     """
 
     client: Codemode
@@ -110,7 +110,7 @@ class CodemodeToolset(WrapperToolset[Any]):
         if not isinstance(tool, _ScriptTool):
             return await self.wrapped.call_tool(name, tool_args, ctx, tool)
         runner, stored = tool.runner, ctx.tool_call_metadata
-        context = runner.context(ctx.deps)
+        context = runner.context(runner.implied(ctx.deps))
         approved: list[str] = []
         if isinstance(stored, Mapping) and "continuation" in stored:
             approved, denied = _decisions(stored)

@@ -145,6 +145,11 @@ class Runner:
                 return None
         return of_request if self._context is None else self._context
 
+    def implied(self, of_framework: Any) -> Any:
+        """A framework's context may be a database handle, or come from stored state, so a view's user comes first."""
+        of_view = host_of(self.client).context
+        return of_framework if of_view is None else of_view
+
     def run(self, code: str, context: Any, thread: object = None) -> Steps[Answer]:
         """Run a script. If the tool keeps sessions, `thread` picks one, or else the context does."""
         client, options = self.client, {"timeout": self._timeout, "context": context}

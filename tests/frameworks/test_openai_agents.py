@@ -200,3 +200,20 @@ def test_with_a_store_a_session_pauses_and_goes_on_in_another_client(connect, ba
 
     assert replies(asyncio.run(story()))[-1] == '[null, "paid"]'
     assert bank == ["before", "ann"]
+
+
+def test_the_context_in_a_stored_state_does_not_let_another_tenants_view_go_on(client, bank):
+    def agent_for(company, *scripts):
+        view = client.with_options(tenant=lambda user: user["company"], context={"company": company})
+        return Agent("analyst", model=model(*scripts), tools=[function_tool(view)])
+
+    async def approve(agent, stored):
+        state = await RunState.from_string(agent, stored)
+        state.approve(state.get_interruptions()[0])
+        return replies(await Runner.run(agent, state))
+
+    paused = asyncio.run(Runner.run(agent_for("acme", "tools.pay('ann')"), "Pay.", context={"company": "acme"}))
+    stored = paused.to_state().to_string()
+    with pytest.raises(UserError, match="another tenant"):
+        asyncio.run(approve(agent_for("zenith"), stored))
+    assert (asyncio.run(approve(agent_for("acme"), stored)), bank) == (['"paid"'], ["ann"])

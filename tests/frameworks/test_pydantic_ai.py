@@ -239,3 +239,9 @@ def test_a_tool_that_asks_for_approval_from_its_body_is_not_let_through(client):
     assert "asked to wait for a decision" in agent_of(toolset, "tools.shy()").run_sync("?").output
     handler = HandleDeferredToolCalls(lambda ctx, asked: asked.build_results(approve_all=True))
     assert agent_of(toolset, "tools.shy()", capabilities=[handler]).run_sync("?").output == '"ran"'
+
+
+def test_deps_do_not_replace_a_views_user(client):
+    client.registry.register_tool("context", current_context)
+    toolset = CodemodeToolset(client.with_options(tenant=str, context="ann"))
+    assert agent_of(toolset, "tools.context()").run_sync("Who?", deps="a database").output == '"ann"'
