@@ -40,7 +40,6 @@ with needing("openai_agents"):
 
 __all__ = ["function_tool"]
 
-_APPROVED = "codemode: approved"
 _MALFORMED = 'ERROR: the arguments must be one complete JSON object, {"code": "<the script>"}. Nothing ran.'
 
 
@@ -110,8 +109,8 @@ class _Script(Agent[Any]):
     async def get_all_tools(self, run_context: RunContextWrapper[Any], **options: Any) -> list[Tool]:
         """A stand-in for each tool that may need approval. It only notes the decision; the script makes the call."""
 
-        async def note(call: ToolContext[Any], arguments: str) -> str:
-            return _APPROVED
+        async def note(call: ToolContext[Any], arguments: str) -> ToolOutputText:
+            return ToolOutputText(text="Approved.")  # It arrives as a list, which no rejection's text can pass for.
 
         return [
             FunctionTool(spec.name, spec.description, {}, note, strict_json_schema=False, needs_approval=True)
@@ -135,14 +134,14 @@ class _Relay(Model):
         if earlier:
             last = json.loads(earlier[-1]["content"][0]["text"])
             asked = last["pending"] + last["upcoming"]
-            approved = [call["id"] for call in asked if replies.get(_id(call, len(earlier) - 1)) == _APPROVED]
+            approved = [call["id"] for call in asked if isinstance(replies.get(_id(call, len(earlier) - 1)), list)]
             denied = [call["id"] for call in asked if call["id"] not in approved]
             work = self._runner.resume(*pauses.opened(last), approve=approved, deny=denied, context=turn.context)
         else:
             work = self._runner.run(turn.code, turn.context, turn.conversation)
         answer = await steps.run_async(work)
         if not (pause := pauses.pause_of(answer.result)):
-            turn.output = _output(answer, reasons=[reply for reply in replies.values() if reply != _APPROVED])
+            turn.output = _output(answer, reasons=[reply for reply in replies.values() if isinstance(reply, str)])
             return ModelResponse([_message("The script has ended.", len(earlier))], Usage(), None)
         calls = [
             ResponseFunctionToolCall(
