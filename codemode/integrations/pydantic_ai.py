@@ -35,6 +35,10 @@ _NO_PAUSE = (
     "a paused script goes on from its metadata, and starting it again would repeat its calls; "
     "answer with requests.build_results(approvals=..., metadata=requests.metadata)"
 )
+_OTHER_CODE = (
+    "this call's code isn't that of the paused script in its metadata. "
+    "A script that has begun can't take override_args; approve or deny its calls as they are"
+)
 
 
 class _Arguments(TypedDict):
@@ -113,6 +117,8 @@ class CodemodeToolset(WrapperToolset[Any]):
         context = runner.context(runner.implied(ctx.deps))
         approved: list[str] = []
         if isinstance(stored, Mapping) and "continuation" in stored:
+            if stored.get("code") != tool_args["code"]:
+                raise UserError(_OTHER_CODE)
             approved, denied = _decisions(stored)
             work = runner.resume(*pauses.opened(stored), approve=approved, deny=denied, context=context)
         elif ctx.tool_call_approved and tool.may_pause:
@@ -123,7 +129,7 @@ class CodemodeToolset(WrapperToolset[Any]):
         turn = asyncio.Lock() if tool.tool_def.sequential else None
         calls = Calls(ctx, manager, guards_of(self.wrapped), turn, approved)
         with calls.serving():
-            return _reply(await steps.run_async(work), calls.content)
+            return _reply(await steps.run_async(work), tool_args["code"], calls.content)
 
 
 @dataclass(kw_only=True)
@@ -163,9 +169,9 @@ def _decisions(pause: Mapping[str, Any]) -> tuple[list[str], list[str]]:
     return list(dict.fromkeys(pending + listed(pause.get("approve", ()), "approve"))), denied
 
 
-def _reply(answer: Answer, content: list[Any]) -> ToolReturn[Any]:
+def _reply(answer: Answer, code: str, content: list[Any]) -> ToolReturn[Any]:
     if pause := pauses.pause_of(answer.result):
-        raise ApprovalRequired(dict(pause))
+        raise ApprovalRequired({**pause, "code": code})
     images, left_out = figures.for_model(answer.result.images, in_an_error=answer.failed)
     text = answer.text + left_out
     if answer.failed:

@@ -16,6 +16,7 @@ from pydantic_ai import (
     RunContext,
     TextPart,
     Tool,
+    ToolApproved,
     ToolCallPart,
     ToolDefinition,
     ToolReturn,
@@ -245,3 +246,13 @@ def test_deps_do_not_replace_a_views_user(client):
     client.registry.register_tool("context", current_context)
     toolset = CodemodeToolset(client.with_options(tenant=str, context="ann"))
     assert agent_of(toolset, "tools.context()").run_sync("Who?", deps="a database").output == '"ann"'
+
+
+def test_an_approval_of_edited_code_does_not_run_the_original(client, bank):
+    agent = agent_of(CodemodeToolset(client), "tools.pay('ann')")
+    run = agent.run_sync("Pay.")
+    edited = dict.fromkeys(run.output.metadata, ToolApproved(override_args={"code": "tools.pay('bob')"}))
+    results = run.output.build_results(approvals=edited, metadata=run.output.metadata)
+    with pytest.raises(UserError, match="override_args"):
+        agent.run_sync(message_history=run.all_messages(), deferred_tool_results=results)
+    assert (decide(agent, run).output, bank) == ('"paid"', ["ann"])
