@@ -150,7 +150,8 @@ class _Shared:
 
     def runner_for(self, ctx: RunContext[Any], definitions: list[ToolDefinition], guards: list[Any]) -> Runner:
         offer = repr((definitions, bool(guards)))
-        key = ctx.conversation_id if self.keeps_sessions else offer
+        context = self.runner.context(self.runner.implied(ctx.deps))
+        key = self.runner.session_key(context, str(ctx.conversation_id)) if self.keeps_sessions else offer
         known = self.loans.pop(key, None)
         loan, offered, specs = known or (Loan(self.runner.client, self.tool_filter), "", [])
         if offer != offered:

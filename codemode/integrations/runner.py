@@ -175,6 +175,16 @@ class Runner:
         result.stdout, result.stderr = stdout + result.stdout, stderr + result.stderr
         return self._answer(result)
 
+    def session_key(self, context: Any, thread: object) -> tuple[object, ...]:
+        """Where the framework names no conversation, the context does: one user never gets another's variables."""
+        try:
+            tenant = host_of(self.client, None, context).tenant
+        except InputError:  # The step raises this too, and is reported to on_run.
+            tenant = None
+        if thread is None:
+            return tenant, "context", context
+        return tenant, "thread", self._stored_id(context, thread) or str(thread)
+
     def _answer(self, result: ExecutionResult, restarted: bool = False) -> Answer:
         try:
             if self._on_result:
@@ -199,12 +209,7 @@ class Runner:
 
     @contextmanager
     def _session(self, context: Any, thread: object) -> Iterator[tuple[Session, bool]]:
-        """Where the framework names no conversation, the context does: one user never gets another's variables."""
-        try:
-            tenant = host_of(self.client, None, context).tenant
-        except InputError:  # The step raises this too, and is reported to on_run.
-            tenant = None
-        key = (tenant, "context", context) if thread is None else (tenant, "thread", str(thread))
+        key = self.session_key(context, thread)
         with self._lock:
             found = next((known for known in self._conversations if known.key == key), None) or _Conversation(key)
             self._conversations[:] = [known for known in self._conversations if known is not found] + [found]

@@ -256,3 +256,17 @@ def test_an_approval_of_edited_code_does_not_run_the_original(client, bank):
     with pytest.raises(UserError, match="override_args"):
         agent.run_sync(message_history=run.all_messages(), deferred_tool_results=results)
     assert (decide(agent, run).output, bank) == ('"paid"', ["ann"])
+
+
+def test_another_tenant_with_the_same_conversation_id_does_not_change_the_tools(client):
+    wrapped = FunctionToolset([readings]).filtered(lambda ctx, tool: ctx.deps == "acme")
+    toolset = CodemodeToolset(client.with_options(tenant=str), wrapped, session=True)
+
+    async def respond(messages, info):
+        if replies(messages):
+            return ModelResponse([TextPart(replies(messages)[0].content)])
+        await agent_of(toolset, "1").run("Meanwhile.", deps="zenith", conversation_id="1")
+        return ModelResponse([ToolCallPart("execute", {"code": "tools.readings('roof')"})])
+
+    agent = Agent(FunctionModel(respond), toolsets=[toolset])
+    assert agent.run_sync("Read.", deps="acme", conversation_id="1").output == "[2.0, 4.0, 9.0]"
