@@ -104,6 +104,7 @@ class CodemodeExecutor(PythonExecutor):
     def cleanup(self) -> None:
         """End the worker. The client stays open, and a later run of the agent starts afresh."""
         self._repl.close()
+        self._repl.forget()
 
 
 def _function(name: str, tool: Any) -> Function:

@@ -164,3 +164,18 @@ def test_the_clients_tools_middleware_approver_and_import_rules_apply(connect, b
         with pytest.raises(InterpreterError, match=message):
             executor(code)
     assert bank == []
+
+
+@pytest.mark.parametrize(
+    "slip", ["def final_answer(x): pass", "final_answer, b = 1, 2", "import json as final_answer", "del final_answer"]
+)
+def test_a_tools_name_is_the_tools_again_in_the_next_step(executor, slip):
+    executor(slip)
+    assert executor("final_answer(1)").is_final_answer
+
+
+def test_cleanup_leaves_no_variable_for_the_next_agent(executor):
+    executor.send_variables({"secret": 1})
+    executor.cleanup()
+    with pytest.raises(InterpreterError, match="NameError"):
+        executor("secret")

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from codemode._util import source
 from codemode.result import ScriptError
@@ -56,6 +56,23 @@ def without_first_line(error: ScriptError) -> ScriptError:
     message = renumbered(error.message, " (?:at|on)") if error.type in SYNTAX_ERRORS else error.message
     traceback = renumbered(error.traceback, '^[ |]*File "<script>",').replace(error.message, message)
     return ScriptError(error.type, message, error.line and error.line - 1, traceback)
+
+
+def rebinds(code: str, names: Collection[str]) -> bool:
+    """Whether the code assigns, defines, imports or deletes one of these names, in any scope."""
+    tree = source.parse(source.clean(code)) if any(name in code for name in names) else None
+    for node in ast.walk(tree) if tree else ():
+        match node:
+            case (
+                ast.Name(id=name, ctx=ast.Store() | ast.Del())
+                | ast.FunctionDef(name=name)
+                | ast.AsyncFunctionDef(name=name)
+                | ast.ClassDef(name=name)
+                | ast.alias(asname=str(name))
+                | ast.alias(name=name)
+            ) if name in names:
+                return True
+    return False
 
 
 def _letting_exits_pass(handler: ast.ExceptHandler) -> _Edit | None:

@@ -122,7 +122,7 @@ class Repl:
         if result.session_lost:
             self.close()
         # As in the frameworks' own executors, a tool's name stays the tool's.
-        self._stale |= not self._functions.keys().isdisjoint(re.findall(r"\b(\w++)\s*+=(?!=)", code))
+        self._stale |= editing.rebinds(code, self._functions)
         if result.error:
             error = replace(result.error, traceback=_GUEST_FRAME.sub("", result.error.traceback))
             result = replace(result, error=error, value=None, has_value=False)
@@ -133,6 +133,10 @@ class Repl:
         session, self._session = self._session, None
         if session:
             session.close()
+
+    def forget(self) -> None:
+        """Leave the variables that were assigned out of any later session."""
+        self._variables, self._unsent = {}, {}
 
     def _guarded(self, name: str, call: Callable[..., Any]) -> Callable[..., Any]:
         """The host notes the finish, so even a bare `except` can't take it back."""
