@@ -7,6 +7,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -15,7 +16,7 @@ from codemode._util.extras import needing
 from codemode.client import Codemode, describe
 from codemode.errors import CodemodeError
 from codemode.integrations.lending import check_options
-from codemode.integrations.repl.editing import SYNTAX_ERRORS
+from codemode.integrations.repl.editing import SYNTAX_ERRORS, without_first_line
 from codemode.integrations.repl.session import Function, Repl
 from codemode.result import Status
 
@@ -29,6 +30,7 @@ _RUNNING = (
     "Code runs as real CPython in a sandbox, with no network and no subprocess. Variables, imports and files are "
     "kept from one step to the next. The provided tools and SUBMIT are global functions."
 )
+_PRELUDE = 'if "__dspy_guest_spec" in globals(): '  # How the line begins that RLM puts before each step.
 
 
 def interpreter_factory(
@@ -99,6 +101,8 @@ class CodemodeInterpreter:
         if result.session_lost:  # DSPy asks that an interpreter never starts again unnoticed.
             raise CodeInterpreterError(result.text)
         if result.error:
+            if _PRELUDE in code:
+                step = replace(step, result=replace(result, error=without_first_line(result.error)))
             is_syntax = result.status is Status.REJECTED and result.error.type in SYNTAX_ERRORS
             raise (SyntaxError if is_syntax else CodeExecutionError)(step.text)
         return (result.stdout + result.stderr).rstrip("\n") or None if result.value is None else result.value

@@ -189,3 +189,11 @@ def test_each_call_frees_its_session(connect):
     rlm = dspy.RLM("text -> answer", interpreter_factory=interpreter_factory(connect(max_sessions=1)))
     with dspy.context(lm=model(*["SUBMIT(text)"] * 5)):
         assert [rlm(text=text).answer for text in "abcde"] == list("abcde")
+
+
+def test_errors_have_the_line_numbers_that_the_model_wrote(client):
+    rlm = dspy.RLM("text -> answer", interpreter_factory=interpreter_factory(client))
+    with dspy.context(lm=model("def f():\n    return 1 / 0", "x = 1\n\nf()", "x = (", "SUBMIT('done')")):
+        _, failure, syntax, _ = outputs(rlm(text="Go."))
+    assert "line 3, in <module>" in failure and "line 2, in f" in failure
+    assert syntax.startswith("[Error] line 1: SyntaxError")

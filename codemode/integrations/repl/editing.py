@@ -48,13 +48,13 @@ def with_first_line(code: str, line: str) -> str:
 
 
 def without_first_line(error: ScriptError) -> ScriptError:
-    """The error of code from `with_first_line`, with the line numbers that its author knows."""
+    """The error of code that had a line put before it, with the line numbers that its author knows."""
 
     def renumbered(text: str, before: str) -> str:
         return re.sub(rf"(?m)({before} line )(\d+)", lambda at: f"{at[1]}{int(at[2]) - 1}", text)
 
     message = renumbered(error.message, " (?:at|on)") if error.type in SYNTAX_ERRORS else error.message
-    traceback = renumbered(error.traceback, '^[ |]*File "<script>",').replace(error.message, message)
+    traceback = renumbered(error.traceback, r'^[ |]*File "<(?:script|step \d+)>",').replace(error.message, message)
     return ScriptError(error.type, message, error.line and error.line - 1, traceback)
 
 
