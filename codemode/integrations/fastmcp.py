@@ -9,14 +9,14 @@ from typing import Any
 from codemode._util import source
 from codemode._util.extras import needing
 from codemode._util.text import jsonable
-from codemode.client import Codemode, describe
+from codemode.client import Codemode, derive, describe, host_of
 from codemode.errors import InputError
 from codemode.integrations import figures
 from codemode.integrations.lending import Loan, check_options, lent
 from codemode.integrations.repl import editing
 from codemode.integrations.runner import Answer
 from codemode.registry.view import CONTINUE
-from codemode.result import ExecutionResult
+from codemode.result import ExecutionResult, ToolCall
 
 with needing("fastmcp"):
     from fastmcp.exceptions import ToolError
@@ -43,7 +43,7 @@ class CodemodeSandbox:
         self, client: Codemode, tool_filter: Iterable[str] | None = None, *, timeout: float | None = None
     ) -> None:
         self._filter = check_options(client, tool_filter, timeout)
-        self._client = client
+        self._client = client if host_of(client).approver else derive(client, approver=_nobody_to_ask)
         self._timeout = timeout
 
     @property
@@ -80,6 +80,11 @@ class CodemodeSandbox:
         shown = [ImageContent(data=base64.b64encode(png).decode(), mime_type="image/png") for png in images]
         structured = jsonable(result.value) if isinstance(result.value, dict) else None
         return ToolResult([TextContent(text=text), *shown], structured)
+
+
+def _nobody_to_ask(call: ToolCall) -> bool:
+    """FastMCP has no way to go on from a pause, so the model mustn't be told to wait for one."""
+    raise PermissionError("it needs approval, and this server has no approver")
 
 
 def _has_more_than_a_value(result: ExecutionResult) -> bool:

@@ -55,6 +55,7 @@ def test_a_peer_uses_numpy_and_a_tool_and_recovers_from_an_error(anywhere):
         ("for n in range(9):\n    if n == 2:\n        return n\nreturn -1", 2),
         ("try:\n    return await double(4)\nexcept:\n    return 'swallowed'", 8),
         ("try:\n    return 1 / 0\nexcept BaseException as error:\n    return 'caught'", "caught"),
+        ("try:\n    return 1\nexcept (KeyError, BaseException):\n    return 'swallowed'", 1),
         ("def f():\n    return 1\nreturn f() + len('''\nreturn''')", 8),
         ("tools = await double(2)\nreturn f'{await double(tools)}'", "8"),
         ("```python\nreturn x\n```", 1),
@@ -101,7 +102,7 @@ def test_output_and_figures_come_with_the_value(client):
 def test_a_call_that_needs_approval_is_not_made(client, bank):
     sandbox = CodemodeSandbox(client, ["pay"])
     assert "def pay(" in sandbox.description
-    with pytest.raises(ToolError, match="approv"):
+    with pytest.raises(ToolError, match=r"was denied.* has no approver"):
         asyncio.run(sandbox.run("return tools.pay('ann')"))
     assert bank == []
 

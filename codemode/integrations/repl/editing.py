@@ -77,12 +77,12 @@ def rebinds(code: str, names: Collection[str]) -> bool:
 
 def _letting_exits_pass(handler: ast.ExceptHandler) -> _Edit | None:
     """No `except` stops a real `return`."""
-    match handler.type:
-        case None:
-            end = handler.col_offset + len("except")
-            return handler.lineno, end, end, " Exception"
-        case ast.Name(id="BaseException", lineno=line, col_offset=start):
-            return line, start, start + len("Base"), ""
+    if handler.type is None:
+        end = handler.col_offset + len("except")
+        return handler.lineno, end, end, " Exception"
+    for node in ast.walk(handler.type):
+        if isinstance(node, ast.Name) and node.id == "BaseException":
+            return node.lineno, node.col_offset, node.col_offset + len("Base"), ""
     return None
 
 
