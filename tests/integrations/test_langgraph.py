@@ -83,6 +83,14 @@ def test_an_agent_finishes_a_task_with_the_context_of_its_run(client, registry, 
     assert "Greet the user." in model.requests[0]["tools"][0]["function"]["description"]
 
 
+def test_a_views_context_comes_before_the_runtimes(client, registry, invoke):
+    registry.register_tool("whoami", current_context)
+    tool = client.with_options(context="bob").as_langchain_tool()
+    with ScriptedModel(tool_call("execute", code="print(tools.whoami())"), last_text) as model:
+        state = invoke(agent(model, tool, context_schema=User), ASK, context=User("ada"))
+    assert state["messages"][-1].content == "bob"
+
+
 def test_a_session_lasts_across_turns_and_the_same_code_runs_again(client, invoke):
     count = tool_call("execute", code="n = globals().get('n', 0) + 1\nn")
     with ScriptedModel(count, last_text, count, last_text) as model:
