@@ -177,8 +177,9 @@ class Runner:
 
     def session_key(self, context: Any, thread: object) -> tuple[object, ...]:
         """Where the framework names no conversation, the context does: one user never gets another's variables."""
+        host = host_of(self.client, None, context)
         try:
-            tenant = host_of(self.client, None, context).tenant
+            tenant = host.tenant
         except InputError:  # The step raises this too, and is reported to on_run.
             tenant = None
         if thread is None:

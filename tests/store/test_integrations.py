@@ -73,7 +73,12 @@ def test_guessing_a_thread_finds_nothing(here, id):
         assert "NameError" in run(client, "secret", user)
     assert "NameError" in run(here, "secret", User("ada"), name="another")
     with pytest.warns(UserWarning, match="isn't plain data"):
-        assert "NameError" in run(here, "secret", object())
+        tool, ada = here.as_langchain_tool(session=True), object()
+        steps = [("secret", ada), ("secret = 2", ada), ("secret", object()), ("secret", ada)]
+        texts = [
+            tool.invoke(code, {"configurable": {"thread_id": id, "codemode_context": user}}) for code, user in steps
+        ]
+    assert ["NameError" in text for text in texts] == [True, False, True, False]
 
 
 def test_a_graph_does_not_run_a_script_again_after_its_store_failed(here, id, ledger, registry, refuse_writes):
