@@ -177,9 +177,8 @@ class Runner:
 
     def session_key(self, context: Any, thread: object) -> tuple[object, ...]:
         """Where the framework names no conversation, the context does: one user never gets another's variables."""
-        host = host_of(self.client, None, context)
         try:
-            tenant = host.tenant
+            tenant = host_of(self.client, None, context).tenant
         except InputError:  # The step raises this too, and is reported to on_run.
             tenant = None
         if thread is None:
@@ -210,7 +209,9 @@ class Runner:
 
     @contextmanager
     def _session(self, context: Any, thread: object) -> Iterator[tuple[Session, bool]]:
-        key = self.session_key(context, thread)
+        # A session that should have been stored is as private as one that is. Without a store, a thread is enough.
+        whose = host_of(self.client, None, context).context if self.client.config.store_url else None
+        key = self.session_key(context, thread), whose
         with self._lock:
             found = next((known for known in self._conversations if known.key == key), None) or _Conversation(key)
             self._conversations[:] = [known for known in self._conversations if known is not found] + [found]
