@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
+from support.postgres import Postgres
 
 from codemode import ClientConfig, ConfigError, StoreError
 from codemode.record.store import schema
@@ -107,13 +108,15 @@ def test_a_forked_child_has_connections_of_its_own(open_store):
     assert store.line(CHAT).head.status == "from the child"
 
 
-def test_a_turn_outlasts_a_restart_of_the_server(postgres, open_store):
-    turn = open_store(store_timeout=60).take_turn(CHAT)
-    postgres.stop()
-    (starting := threading.Timer(0.3, postgres.start)).start()
-    turn.finish(Head(status="ok"))
-    starting.join()
-    assert open_store().line(CHAT).head.status == "ok"
+@pytest.mark.usefixtures("postgres")
+def test_a_turn_outlasts_a_restart_of_the_server(open_store):
+    with Postgres() as server:  # A restart of the shared one would cut other tests' connections.
+        turn = open_store(store_url=server.url, store_timeout=60).take_turn(CHAT)
+        server.stop()
+        (starting := threading.Timer(0.3, server.start)).start()
+        turn.finish(Head(status="ok"))
+        starting.join()
+        assert open_store(store_url=server.url).line(CHAT).head.status == "ok"
 
 
 def test_a_wrong_password_is_not_shown(postgres, open_store):
