@@ -5,6 +5,7 @@ doubt. For that it probes the worker, which answers whether the script is stalle
 runs.
 """
 
+from collections import deque
 from collections.abc import Callable
 
 from codemode.runs.clock import Clock
@@ -15,6 +16,7 @@ _PROBE_INTERVAL = 0.002
 # A thread that has been woken and hasn't yet run looks stalled, so a stall must last before we act on it.
 _STALL_BEFORE_PAUSE = 0.03  # Pausing too early only splits a batch of approvals.
 _QUIET_BEFORE_PAUSE = 0.25
+_ANSWERS_BEFORE_PAUSE = 5  # On a crowded machine time passes while a script has no turn. Each answer shows one.
 _STALL_BEFORE_DIVERGED = 1.0  # Giving up too early would fail the run.
 _STALL_BEFORE_REFUSAL = 0.2  # Refusing too early costs the model a try.
 _QUIET_BEFORE_REFUSAL = 2.0
@@ -29,6 +31,7 @@ class StallWatch:
         self._send = send
         self._probed_at: float | None = None
         self._stalled_since: float | None = None
+        self._answered: deque[float] = deque(maxlen=_ANSWERS_BEFORE_PAUSE)  # When those probes were sent.
         self._refusals = 0
         self.next_probe: float | None = None
 
@@ -36,6 +39,7 @@ class StallWatch:
         """Take the worker's answer to a probe."""
         if self._probed_at is None:  # Nobody asked.
             return
+        self._answered.append(self._probed_at)
         if not stalled:
             self._stalled_since = None
         elif self._stalled_since is None or self._stalled_since < self._calls.last_activity:
@@ -72,12 +76,15 @@ class StallWatch:
                 self._refusals += 1
                 calls.refuse_those_in_doubt()
                 return None
-        elif calls.must_pause or settled:
+        elif calls.must_pause or (settled and self._has_had_turns()):
             return "paused"
         if self._probed_at is None and self.next_probe is None:
             self._probed_at = now
             self._send(Probe())
         return None
+
+    def _has_had_turns(self) -> bool:
+        return len(self._answered) == _ANSWERS_BEFORE_PAUSE and self._answered[0] >= self._calls.last_activity
 
     def _holds_calls_back(self) -> bool:
         return bool(self._calls.held or self._calls.in_doubt) or self._calls.pending_since is not None

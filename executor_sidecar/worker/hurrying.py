@@ -70,7 +70,7 @@ class Hurry:
         if self._awaits_reply() or any(other < due or is_woken() for other, is_woken in sleepers.values()):
             return False
         frames = sys._current_frames()
-        if any(thread.ident not in frames for thread in threading.enumerate()):  # It is about to start.
+        if stalls.one_is_about_to_start(frames):
             return False
         others = (frame for thread, frame in frames.items() if thread not in sleepers)
         return all(stalls.reads_the_link(frame) or _is_blocked(frame, frames) for frame in others)

@@ -19,8 +19,15 @@ _WAITS = {
 
 
 def others_wait_forever() -> bool:
-    this_thread = threading.get_ident()
-    return all(waits_forever(frame) for thread, frame in sys._current_frames().items() if thread != this_thread)
+    this_thread, frames = threading.get_ident(), sys._current_frames()
+    others = (frame for thread, frame in frames.items() if thread != this_thread)
+    return all(map(waits_forever, others)) and not one_is_about_to_start(frames)
+
+
+def one_is_about_to_start(frames: dict[int, FrameType]) -> bool:
+    """A new thread has no frame until its first turn. One that C code started stays listed after its end."""
+    started_here = (thread for thread in threading.enumerate() if not isinstance(thread, threading._DummyThread))
+    return any(thread.ident not in frames for thread in started_here)
 
 
 def reads_the_link(frame: FrameType) -> bool:
