@@ -41,7 +41,7 @@ def test_status_shows_what_is_in_force(deployed):
     assert status["authentication"] == {"tls": True, "client_certificates": True, "api_key": True}
     assert status["isolation"]["level"] == "per-run"
     assert status["container"]["network"] == "none"
-    assert status["load"]["max_running"] == 4
+    assert status["load"]["max_running"] == 256
     assert "confined by Landlock" in deployed.docker("status").stdout
 
 

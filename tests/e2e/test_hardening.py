@@ -80,6 +80,8 @@ def test_a_small_container_has_its_limits_and_outlives_a_greedy_script(new_proje
     with project.connect() as client:
         # Each is within a run's own limits, and past the container's.
         assert client.run("rows = [b'x' * 2**20 for _ in range(800)]").status == "out_of_memory"
-        assert "No space left" in client.run("open('big', 'wb').write(b'x' * 2**26)").error.message
+        # Either the write fails first, or the executor sees the disk fill.
+        full = client.run("open('big', 'wb').write(b'x' * 2**26)").error.message
+        assert "No space left" in full or "ran short of disk" in full
         assert client.execute("6 * 7") == "42"
     assert daemon.containers.get(project.name).attrs["RestartCount"] == 0

@@ -52,17 +52,21 @@ def test_runs_that_outgrow_the_memory_together_end_one_by_one(client):
     assert any("furthest over its share" in result.text for result in results)
 
 
-def test_runs_that_fill_the_disk_together_leave_it_to_the_others(client):
-    fill = """
-import os, time
-with open(os.path.expanduser("~/big"), "wb") as file:
-    for _ in range(60):
-        file.write(bytes(1 << 20))
-        time.sleep(0.03)
-time.sleep(1)
-"""
-    results = together(client, fill, 3)
-    assert any(result.success for result in results) and not all(result.success for result in results)
+def test_of_runs_that_fill_the_disk_together_the_largest_ends(client, registry):
+    """Together they go into the headroom and no further, so no write fails however late the executor looks."""
+    written, go = threading.Event(), threading.Event()
+    registry.register_tool("keep", lambda: (written.set(), go.wait(100))[1])
+    fill = "import pathlib; (pathlib.Path.home() / 'big').write_bytes(bytes({} << 20)); tools.keep()"
+    greedy = client.with_options(tenant="greedy")
+    with ThreadPoolExecutor(1) as pool:
+        smaller = pool.submit(greedy.run, fill.format(20), timeout=120)
+        try:
+            assert written.wait(60)
+            assert "ran short of disk" in greedy.run(fill.format(100), timeout=60).error.message
+        finally:
+            go.set()
+        assert smaller.result().value is True
+    assert client.with_options(tenant="modest").execute("1 + 1") == "2"
 
 
 def test_files_that_do_not_fit_on_the_disk_are_worth_a_retry(client):
