@@ -5,18 +5,25 @@ BIN := .venv/bin
 UV := .venv-uv/bin/uv
 FOR_BEHAVIOUR_TESTS := duckdb hypothesis plotly polars psutil pyarrow pytest pytest-timeout pytest-xdist sqlalchemy
 PROTOC := .venv-proto/bin/python -m grpc_tools.protoc -Iexecutor_sidecar/wire=proto proto/executor.proto
+WITH_OWN_TARGET := e2e frameworks install packaging released
 FRAMEWORKS := dspy fastmcp openai_agents pydantic_ai smolagents
 FRAMEWORK_NEEDS := $(FRAMEWORKS:%=--extra %) --group frameworks
 # Trust the machine's certificate store, as pip does, so that private indexes work.
 export UV_SYSTEM_CERTS := 1
+# Tests start thousands of processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-postgres lint proto e2e released frameworks newest conformance bench load soak pins
+.PHONY: demo test installs test-postgres lint proto e2e released frameworks newest conformance bench load soak pins
 
 demo: .venv/.core
 	$(BIN)/python examples/demo.py
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/e2e --ignore tests/released --ignore tests/frameworks
+	$(BIN)/pytest -q -n 3 --dist loadfile $(WITH_OWN_TARGET:%=--ignore tests/%)
+
+# These make environments as users do, so they need a package index.
+installs: .venv/.dev
+	$(BIN)/pytest -q -n 2 --dist loadfile tests/packaging tests/install
 
 # The store's tests again, on a PostgreSQL server that they start. It must be installed.
 test-postgres: .venv/.dev
