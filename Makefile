@@ -5,7 +5,7 @@ BIN := .venv/bin
 UV := .venv-uv/bin/uv
 FOR_BEHAVIOUR_TESTS := duckdb hypothesis plotly polars psutil pyarrow pytest pytest-timeout pytest-xdist sqlalchemy
 PROTOC := .venv-proto/bin/python -m grpc_tools.protoc -Iexecutor_sidecar/wire=proto proto/executor.proto
-WITH_OWN_TARGET := e2e frameworks install packaging released
+WITH_OWN_TARGET := docs e2e frameworks install packaging released
 FRAMEWORKS := dspy fastmcp openai_agents pydantic_ai smolagents
 FRAMEWORK_NEEDS := $(FRAMEWORKS:%=--extra %) --group frameworks
 # Trust the machine's certificate store, as pip does, so that private indexes work.
@@ -13,13 +13,16 @@ export UV_SYSTEM_CERTS := 1
 # Tests start thousands of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test installs test-postgres lint proto e2e released frameworks newest conformance bench load soak pins
+.PHONY: demo test test-docs installs test-postgres lint proto e2e released frameworks newest conformance bench load soak pins
 
 demo: .venv/.core
 	$(BIN)/python examples/demo.py
 
 test: .venv/.dev
 	$(BIN)/pytest -q -n 3 --dist loadfile $(WITH_OWN_TARGET:%=--ignore tests/%)
+
+test-docs: .venv/.dev
+	$(BIN)/pytest -q -n 2 tests/docs
 
 # These make environments as users do, so they need a package index.
 installs: .venv/.dev
@@ -104,8 +107,7 @@ $(UV):
 
 .venv-frameworks/.ready: pyproject.toml tests/frameworks/constraints.txt | $(UV)
 	$(UV) venv -q --allow-existing -p .venv-uv/bin/python .venv-frameworks
-	$(UV) pip install -q -p .venv-frameworks --compile-bytecode -c tests/frameworks/constraints.txt \
-		-e . -r pyproject.toml $(FRAMEWORK_NEEDS)
+	$(UV) pip install -q -p .venv-frameworks -c tests/frameworks/constraints.txt -e . -r pyproject.toml $(FRAMEWORK_NEEDS)
 	touch $@
 
 .venv-bench/.ready: pyproject.toml | $(UV)
