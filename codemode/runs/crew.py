@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import partial
 
 from codemode._util import threads
-from codemode.calls.call import Job, Stage
+from codemode.calls.call import Job, Report, Stage
 
 TICK_SECONDS = 0.002  # How often the caller checks whether the lead is stuck.
 _LATE_SECONDS = 1.5 * TICK_SECONDS
@@ -22,10 +22,20 @@ _QUICK_STREAK = 16  # After this many quick jobs, a slow one more likely met the
 
 
 class Crew:
-    """`serve` does a job, and `flush` sends the replies. `read(wait)` reads the link, or is False to end the lead."""
+    """`do` does a job, `report` tells the machine, and `flush` sends the replies.
 
-    def __init__(self, serve: Callable[[Job], None], flush: Callable[[], None], read: Callable[[bool], bool]) -> None:
-        self._serve = serve
+    `read(wait)` reads the link, or is False to end the lead.
+    """
+
+    def __init__(
+        self,
+        do: Callable[[Job], Report],
+        report: Callable[[Report], None],
+        flush: Callable[[], None],
+        read: Callable[[bool], bool],
+    ) -> None:
+        self._do = do
+        self._report = report
         self._flush = flush
         self._read = read
         self.jobs: deque[Job] = deque()
@@ -88,11 +98,14 @@ class Crew:
                 self._hire()
             self._working.add(me)
             began = time.monotonic()
-            self._serve(job)
+            outcome = self._do(job)
+            # Without the wait for the machine: threads that queue for it would look slow, and hire more.
+            was_quick = time.monotonic() - began < _QUICK_SECONDS
+            self._report(outcome)
             now = time.monotonic()
             self._working.discard(me)
             quick_jobs += 1
-            if now - began > _QUICK_SECONDS:
+            if not was_quick:
                 if quick_jobs < _QUICK_STREAK and len(self.jobs) > 1 + len(self._starting):
                     self._hire()
                 quick_jobs = 0
@@ -103,7 +116,7 @@ class Crew:
                     read_at = now
                 continue
             self._flush()
-            if self.lead and job.stage is Stage.RUNNING and now - began < _QUICK_SECONDS:
+            if self.lead and job.stage is Stage.RUNNING and was_quick:
                 return  # Two threads on quick tools would only fight over the interpreter.
 
     def _read_as_lead(self, me: object, wait: bool) -> bool:

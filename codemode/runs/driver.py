@@ -51,7 +51,7 @@ class Driver:
         self._needs_thread = needs_thread
         self._note = note
         self._on_output = on_output
-        self._crew = Crew(self._serve, self._flush, self._read_for_caller)
+        self._crew = Crew(self._do_here, self._report, self._flush, self._read_for_caller)
         self._lock = threading.Lock()  # Guards the machine, and writing to the link.
         self._reading = threading.Lock()
         self._bell = Bell()
@@ -205,8 +205,12 @@ class Driver:
         if self.link and self._reading.locked():
             self.link.wake()
 
-    def _serve(self, job: Job) -> None:
-        if self._feed([self.context.copy().run(threads.at_home, self._home, steps.run, self._do(job))]):
+    def _do_here(self, job: Job) -> Report:
+        report: Report = self.context.copy().run(threads.at_home, self._home, steps.run, self._do(job))
+        return report
+
+    def _report(self, report: Report) -> None:
+        if self._feed([report]):
             self._alert()
 
     async def _serve_async(self, job: Job) -> None:
