@@ -28,8 +28,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-import chaos_hosts
-
 from codemode import ClientConfig, Codemode, ComponentRegistry
 from codemode.deploy import containers, engine
 from codemode.deploy.deployment import Deployment
@@ -178,6 +176,8 @@ def main():
         blows = stack.enter_context(ThreadPoolExecutor(1)).submit(disrupt, group, done, options.seed)
         try:
             if options.hosts:
+                import chaos_hosts  # Not on the path where `make load` imports this file.
+
                 settings = {"executor_url": config.executor_url}
                 report = chaos_hosts.run(directory, options, str(config.config_file), settings)
             else:

@@ -21,15 +21,15 @@ class Exits:
         self._loop = loop
         self._oom_kills = _count_oom_kills()
 
-    def await_exit(self, worker: Worker, then: Callable[[Exit, bool], object]) -> None:
-        """`then` gets the exit, with no code if there is none in time, and whether the kernel killed it for memory."""
+    def await_exit(self, worker: Worker, then: Callable[[Exit], object]) -> None:
+        """`then` gets the exit, with no code if there is none in time."""
         deadline, unknown = time.monotonic() + _PATIENCE_SECONDS, Exit(worker.pid)
         answered: list[Exit] = []
 
         def conclude(ended: Exit) -> None:
             if not answered:
                 answered.append(ended)
-                then(ended, ended.code == -signal.SIGKILL and self._one_more_oom_kill())
+                then(ended)
 
         def take(ended: Exit) -> None:
             if ended.code is None and time.monotonic() < deadline:
@@ -47,9 +47,12 @@ class Exits:
         self._loop.call_later(_PATIENCE_SECONDS, worker.zygote.nudge)
         self._loop.call_later(5 * _PATIENCE_SECONDS, lambda: conclude(unknown))
 
-    def _one_more_oom_kill(self) -> bool:
-        """The kernel doesn't say who sent a SIGKILL, but it counts those that it sent for memory."""
-        happened = _count_oom_kills() > self._oom_kills
+    def was_killed_for_memory(self, ended: Exit, *, by_verdict: bool) -> bool:
+        """The kernel doesn't say who sent a SIGKILL, but it counts those that it sent for memory.
+
+        A worker that the executor itself killed mustn't use up the count of one that the kernel did.
+        """
+        happened = ended.code == -signal.SIGKILL and not by_verdict and _count_oom_kills() > self._oom_kills
         self._oom_kills += happened
         return happened
 

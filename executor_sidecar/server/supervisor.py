@@ -232,11 +232,12 @@ class Supervisor:
             else:
                 self.loop.call_later(_QUICK_RUN_SECONDS, partial(self.pool.refill, supply))
 
-    def _report_exit(self, run: WatchedRun, ended: Exit, oom_killer_ran: bool) -> None:
+    def _report_exit(self, run: WatchedRun, ended: Exit) -> None:
         if run.worker.zygote.is_lost and not run.verdict:
             self._refuse(run, RefusalError("UNAVAILABLE", "the zygote process has ended"))
         else:
             run.worker.signal(signal.SIGKILL)  # It may have closed its link and gone on.
+            oom_killer_ran = self._exits.was_killed_for_memory(ended, by_verdict=bool(run.verdict))
             self._tell(orders.Exited(run.ask.run, run.verdict, ended.code, oom_killer_ran, ended.peak_memory_bytes))
 
     def _end(self, run: WatchedRun, status: str, *, keep: bool) -> None:

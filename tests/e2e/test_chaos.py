@@ -1,4 +1,4 @@
-"""A short form of benchmarks/chaos.py."""
+"""Short forms of benchmarks/chaos.py and benchmarks/load."""
 
 import json
 import sys
@@ -19,3 +19,8 @@ def test_no_write_happens_twice_while_hosts_and_their_database_fail_too(image):
     report = json.loads(run([*command, "--executors", 2]).stdout)
     assert (report["completed"] + report["unknown"], report["duplicates"]) == (200, 0)
     assert report["host_kills"] and report["host_freezes"]
+
+
+def test_the_load_benchmark_runs_against_a_container(image):
+    command = [sys.executable, "-m", "benchmarks.load", "--image", image, "waiting"]
+    assert "200 finish" in run(command, cwd=CHECKOUT).stdout
