@@ -18,6 +18,7 @@ from executor_sidecar.wire import codec
 from executor_sidecar.worker import loop_clock, repeatable, stalls
 from executor_sidecar.worker.link import Link, Message
 from executor_sidecar.worker.stand_ins import LookAhead
+from executor_sidecar.worker.termination import shielded
 
 
 class ToolError(RuntimeError):
@@ -90,6 +91,7 @@ class Bridge:
             if self._unanswered:
                 self._fail(list(self._unanswered), "the run ended before the tool answered")
 
+    @shielded
     def start(self, name: str, arguments: Sequence[tuple[tuple[Any, ...], dict[str, Any]]]) -> list[Call]:
         limit = job.max_value_bytes if (job := self._job) else 1 << 20
         dialect = codec.unpack_dialect(job.dialect) if job else None
@@ -128,6 +130,7 @@ class Bridge:
             repeatable.reseed(body[1], repeatable.current_strand().step)
         return body[0]
 
+    @shielded
     def future_for(self, call: Call) -> asyncio.Future[None] | None:
         """A future of the running loop that is done when the reply is in; None if it already is."""
         with self._changed:
@@ -139,6 +142,7 @@ class Bridge:
             threading.Thread(target=self._wait_until, args=(bool,), name="codemode", daemon=True).start()
         return future
 
+    @shielded
     def abandon(self, calls: list[Call]) -> None:
         with self._changed:
             abandoned = [call.id for call in calls if call.id in self._unanswered]
@@ -146,6 +150,7 @@ class Bridge:
         if abandoned:
             self._link.send((Kind.ABANDONED, call_id, b"") for call_id in abandoned)
 
+    @shielded
     def _wait_until(self, done: Callable[[], bool]) -> None:
         with self._changed:
             while not done():

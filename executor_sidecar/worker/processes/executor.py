@@ -20,6 +20,7 @@ from typing import Any
 from executor_sidecar.worker import repeatable
 from executor_sidecar.worker.processes import threads
 from executor_sidecar.worker.processes.copying import copied
+from executor_sidecar.worker.termination import Life, shielded
 
 _MAX_THREADS = 64
 _LOOK_SECONDS = 0.01
@@ -29,6 +30,7 @@ _WAITS = frozenset({"acquire", "poll", "recv", "select", "sleep", "wait"})
 _WAITING_MODULES = ("multiprocessing.", "selectors", "threading", "executor_sidecar.worker.hurrying")
 
 _Task = tuple[Future[Any], Callable[[], Any]]
+_Begun = tuple[Future[Any], Life]
 
 
 class ProcessPoolExecutor(Executor):
@@ -53,12 +55,15 @@ class ProcessPoolExecutor(Executor):
         self._initializer, self._initargs = initializer, tuple(initargs)
         self._changed = threading.Condition()
         self._tasks: deque[_Task] = deque()
-        self._running: dict[threading.Thread, Future[Any]] = {}
+        # Whoever takes a future out of here settles it: its thread, or the one that terminates the pool.
+        self._running: dict[threading.Thread, _Begun] = {}
+        self._settling: dict[threading.Thread, _Begun] = {}
         self._threads: list[threading.Thread] = []
         self._overlapping = self._closed = False
         self._broken: BaseException | None = None
         atexit.register(self._at_exit)
 
+    @shielded
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         """Queue a call, on copies of its arguments."""
         call = functools.partial(copied(fn), *map(copied, args), **{name: copied(kwargs[name]) for name in kwargs})
@@ -81,6 +86,7 @@ class ProcessPoolExecutor(Executor):
             raise ValueError("chunksize must be >= 1.")
         return super().map(fn, *iterables, **options)
 
+    @shielded
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Take no more calls."""
         with self._changed:
@@ -88,18 +94,20 @@ class ProcessPoolExecutor(Executor):
             while cancel_futures and self._tasks:
                 self._tasks.popleft()[0].cancel()
             self._changed.notify_all()
-            if wait:
-                self._changed.wait_for(lambda: not (self._tasks or self._running))
+            if wait and threading.current_thread() not in self._threads:  # A callback can't wait for itself.
+                self._changed.wait_for(lambda: not (self._tasks or self._running or self._settling))
                 atexit.unregister(self._at_exit)
 
+    @shielded
     def terminate_workers(self) -> None:
         """Stop the calls that are under way, and drop the others."""
         self.shutdown(wait=False, cancel_futures=True)
         with self._changed:
             running, self._running = self._running, {}
-            for thread in running:
-                threads.terminate(thread)
-        for future in running.values():
+            for _, life in running.values():
+                life.terminate()
+            self._changed.notify_all()
+        for future, _ in running.values():
             future.set_exception(_broken_pool("the pool was terminated"))
         self.shutdown()
 
@@ -110,17 +118,15 @@ class ProcessPoolExecutor(Executor):
 
     def _serve(self, index: int) -> None:
         self._begin_worker(index)
-        initialised = False
-        with suppress(threads.Terminated):
-            while task := self._next_task(index):
-                try:
-                    initialised = initialised or self._initialise()
-                    outcome = functools.partial(task[0].set_result, copied(task[1]()))
-                except threads.Terminated:
-                    raise
-                except BaseException as error:
-                    outcome = functools.partial(task[0].set_exception, error)
-                self._finish(outcome)
+        life, initialised = Life(), False
+        while task := self._next_task(index, life):
+            future, call = task
+            try:
+                initialised = initialised or life.run(self._initialise)
+                outcome = functools.partial(future.set_result, copied(life.run(call)))
+            except BaseException as error:
+                outcome = functools.partial(future.set_exception, error)
+            self._settle(outcome)
 
     def _begin_worker(self, index: int) -> None:
         threads.pose_as(sys.modules["multiprocessing"].Process(name=f"ForkPoolWorker-{index + 1}"))
@@ -134,25 +140,26 @@ class ProcessPoolExecutor(Executor):
             raise self._broken from error
         return True
 
-    def _finish(self, outcome: Callable[[], None]) -> None:
+    def _settle(self, outcome: Callable[[], None]) -> None:
         thread = threading.current_thread()
         with self._changed:
             if thread not in self._running:  # It was terminated.
                 return
-        with suppress(Exception):  # It is being terminated.
+            self._settling[thread] = self._running.pop(thread)
+        with suppress(BaseException):  # A callback that exits mustn't take the thread with it.
             outcome()
         with self._changed:
-            self._running.pop(thread, None)
+            del self._settling[thread]
             if not self._tasks:
                 self._changed.notify_all()
 
-    def _next_task(self, index: int) -> _Task | None:
+    def _next_task(self, index: int, life: Life) -> _Task | None:
         with self._changed:
             while self._tasks or not self._closed:
                 if self._tasks and (index == 0 or self._overlapping):
                     task = self._tasks.popleft()
                     if task[0].set_running_or_notify_cancel():
-                        self._running[threading.current_thread()] = task[0]
+                        self._running[threading.current_thread()] = task[0], life
                         return task
                     self._changed.notify_all()
                 elif self._tasks and index == 1:
@@ -168,7 +175,7 @@ class ProcessPoolExecutor(Executor):
         task, used, idle_looks, looks = None, 0, 0, 0
         while self._tasks:
             earlier_task, earlier_used = task, used
-            task, used = self._running.get(first), time.clock_gettime_ns(clock)
+            task, used = self._running.get(first) or self._settling.get(first), time.clock_gettime_ns(clock)
             looks = looks + 1 if task and task is earlier_task else 0
             # Under a tenth of a core counts as waiting, so that many short waits do too.
             is_idle = task and used - earlier_used < _LOOK_SECONDS * 1e8 and _may_be_waiting(first)

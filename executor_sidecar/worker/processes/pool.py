@@ -32,7 +32,7 @@ class Pool:
         if self._processes < 1:
             raise ValueError("Number of processes must be at least 1")
         self._executor = _Workers(self._processes, None, initializer, initargs)
-        self._open = True
+        self._open, self._terminated = True, False
         self._partly_submitted: list[Results] = []
 
     def apply(self, func: Function, args: Iterable[Any] = (), kwds: Mapping[str, Any] | None = None) -> Any:
@@ -49,7 +49,7 @@ class Pool:
     ) -> "AsyncResult":
         """Start one call."""
         future = self._submit(func, *args, **(kwds or {}))
-        return AsyncResult([future], future.result, callback, error_callback)
+        return AsyncResult([future], future.result, callback, self._until_terminated(error_callback))
 
     def map(self, func: Function, iterable: Iterable[Any], chunksize: int | None = None) -> Any:
         """A list of results, in order."""
@@ -75,7 +75,10 @@ class Pool:
         calls = list(iterable)
         futures = self._submit_chunks(func, calls, chunksize or -(-len(calls) // (_CHUNKS_A_WORKER * self._processes)))
         return AsyncResult(
-            futures, lambda: [item for future in futures for item in future.result()], callback, error_callback
+            futures,
+            lambda: [item for future in futures for item in future.result()],
+            callback,
+            self._until_terminated(error_callback),
         )
 
     def imap(self, func: Function, iterable: Iterable[Any], chunksize: int = 1) -> "Results":
@@ -95,7 +98,7 @@ class Pool:
 
     def terminate(self) -> None:
         """Stop the calls that are under way, and drop the others."""
-        self._open = False
+        self._open, self._terminated = False, True
         self._executor.terminate_workers()
 
     def join(self) -> None:
@@ -109,6 +112,10 @@ class Pool:
 
     def __exit__(self, *error: object) -> None:
         self.terminate()
+
+    def _until_terminated(self, error_callback: Function | None) -> Function | None:
+        """Calls that were stopped have no error to report."""
+        return error_callback and (lambda error: self._terminated or error_callback(error))
 
     def _imap(self, function: Function, iterable: Iterable[Any], size: int, *, ordered: bool) -> "Results":
         calls, ahead = zip(iterable), None if isinstance(iterable, Sized) else _CHUNKS_AHEAD * max(size, 1)
@@ -155,9 +162,9 @@ class AsyncResult:
         self._left = len(futures) + 1
         for future in futures:
             future.add_done_callback(self._count_down)
-        self._count_down(None)
+        self._count_down()
 
-    def _count_down(self, future: Future[Any] | None) -> None:
+    def _count_down(self, *ended: Future[Any]) -> None:
         with self._counting:
             self._left -= 1
             if self._left:
@@ -169,7 +176,7 @@ class AsyncResult:
                 self._error = error
             if self._error is None and self._callback:
                 self._callback(self._value)
-            elif self._error is not None and self._error_callback and not (future and future.cancelled()):
+            elif self._error is not None and self._error_callback:
                 self._error_callback(self._error)
         finally:
             self._ready.set()

@@ -8,6 +8,7 @@ from typing import Any
 
 from executor_sidecar.worker.processes import threads
 from executor_sidecar.worker.processes.copying import Shared, copied
+from executor_sidecar.worker.termination import shielded, stop_if_terminated
 
 _RECURSIVE_MUTEX = 0
 
@@ -71,9 +72,20 @@ class SemLock:
 class Queue(queue.Queue[Any], Shared):
     """Also a JoinableQueue. Closing it does nothing, as each process would close only its own end."""
 
+    get = shielded(queue.Queue.get)
+
+    @shielded
     def put(self, obj: Any, block: bool = True, timeout: float | None = None) -> None:
         """Add a copy."""
         super().put(copied(obj), block, timeout)
+
+    def _put(self, item: Any) -> None:
+        stop_if_terminated()
+        super()._put(item)
+
+    def _get(self) -> Any:
+        stop_if_terminated()
+        return super()._get()
 
     def close(self) -> None:
         """There is no pipe to close."""

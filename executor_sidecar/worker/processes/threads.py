@@ -1,7 +1,7 @@
 """A thread that passes for a process."""
 
-import ctypes
 import functools
+import logging
 import os
 import signal
 import sys
@@ -11,18 +11,9 @@ from contextlib import suppress
 from typing import Any
 
 from executor_sidecar.worker.processes.copying import copied
+from executor_sidecar.worker.termination import Life, Terminated, shielded
 
 _local = threading.local()
-
-
-class Terminated(BaseException):
-    """Raised in a thread whose process was to be terminated."""
-
-
-def terminate(thread: threading.Thread) -> None:
-    """The thread stops at its next line of Python. It is a daemon, so one that is blocked holds nothing up."""
-    if thread.ident and thread.is_alive():
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident), ctypes.py_object(Terminated))
 
 
 def pose_as(process: object) -> None:
@@ -35,7 +26,9 @@ def patch_process(process: Any) -> None:
     main = process.current_process()
     process.current_process = lambda: getattr(_local, "process", main)
     process.parent_process = lambda: main if hasattr(_local, "process") else None
-    set_handler = signal.signal
+    # Processes would each have their own copy of a handler's lock.
+    logging.Handler.handle = shielded(logging.Handler.handle)  # type: ignore[method-assign]
+    set_handler, report = signal.signal, sys.unraisablehook
 
     @functools.wraps(set_handler)
     def set_own_handler(signalnum: int, handler: Any) -> Any:
@@ -44,15 +37,22 @@ def patch_process(process: Any) -> None:
             return signal.getsignal(signalnum)
         return set_handler(signalnum, handler)
 
-    signal.signal = set_own_handler
+    def report_others(unraisable: Any) -> None:
+        """A finaliser swallows Terminated. The thread then stops when it next reaches shielded code."""
+        if unraisable.exc_type is not Terminated:
+            report(unraisable)
+
+    signal.signal, sys.unraisablehook = set_own_handler, report_others
 
 
 class Popen:
-    """What multiprocessing.Process starts, joins and terminates."""
+    """What multiprocessing.Process starts, joins and terminates. The thread is a daemon, so it holds nothing up."""
 
+    @shielded
     def __init__(self, process: Any) -> None:
         __import__("multiprocessing.util")  # Its exit handler joins the processes that are left.
         self.returncode: int | None = None
+        self._life = Life()
         self._ended = threading.Event()
         self._connections: list[Any] = []
         self.sentinel, self._alive = os.pipe()
@@ -73,9 +73,11 @@ class Popen:
     def _run(self, process: Any) -> None:
         pose_as(process)
         with suppress(Terminated):
-            code = _exit_code_of(process)
-            for connection in self._connections:
-                connection.close()
+            try:
+                code = self._life.run(lambda: _exit_code_of(process))
+            finally:
+                for connection in self._connections:
+                    connection.close()
             self._end(code)
 
     def _end(self, code: int) -> None:
@@ -93,11 +95,11 @@ class Popen:
         self._ended.wait(timeout)
         return self.returncode
 
+    @shielded
     def terminate(self, number: int = signal.SIGTERM) -> None:
         """Stop it, and report the end that this signal would have given."""
-        if self.returncode is None:
-            self._end(-number)
-            terminate(self._thread)
+        self._life.terminate()
+        self._end(-number)
 
     def kill(self) -> None:
         """Stop it, as by SIGKILL."""
