@@ -6,6 +6,7 @@ import threading
 import time
 
 import pytest
+from support.waiting import SHORT_LIMIT
 
 from codemode import CodeAgent, CodeConfig, ConfigError, InputError, tool
 
@@ -87,12 +88,12 @@ def test_only_sandbox_false_lifts_the_sandbox_and_it_warns(client, registry, tmp
     code = f"import os; print(open({str(outside)!r}).read(), os.getpid() != {os.getpid()}, tools.answer())"
     assert "PermissionError" in CodeAgent(code=False, codemode=client).execute(code)["stderr"]
     with pytest.warns(UserWarning, match="without the sandbox") as caught:
-        agent = CodeAgent(code=CodeConfig(sandbox=False, timeout=1), codemode=client)
+        agent = CodeAgent(code=CodeConfig(sandbox=False, timeout=2 * SHORT_LIMIT), codemode=client)
     assert caught[0].filename == __file__
     with agent, pytest.warns(UserWarning, match="sandbox=False"):
         assert agent.execute(code)["stdout"] == "reached True 42\n"
         assert agent.execute("import subprocess; subprocess.run(['echo', 'child'])")["stdout"] == "child\n"
-        assert agent.execute("while True: pass")["return_code"] == 124
+        assert agent.execute("import time; time.sleep(60)")["return_code"] == 124
     assert "PermissionError" in client.execute(code)
 
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import pytest
+from support.waiting import SHORT_LIMIT
 
 from codemode import CodeAgent, CodeConfig
 
@@ -197,7 +198,7 @@ class TestConfinement:
 
     @pytest.mark.parametrize("prelude", ["", "process.on('SIGXCPU', () => {});"])
     def test_time_is_limited(self, node, prelude):
-        outcome = node(f"{prelude} console.log('stage 1'); while (true) {{}}", timeout=1.5)
+        outcome = node(f"{prelude} console.log('stage 1'); while (true) {{}}", timeout=SHORT_LIMIT)
         assert (outcome["return_code"], outcome["stdout"]) == (124, "stage 1\n")
 
     def test_memory_disk_and_output_are_limited(self, node, connect):

@@ -3,6 +3,7 @@ import asyncio
 import pytest
 from click.testing import CliRunner
 from support.scripted_model import HttpError, Reply, last_text
+from support.waiting import SHORT_LIMIT
 
 from codemode import CodeAgent, ConfigError, InputError, LibraryError, ModelError, Status, tool
 from codemode.cli import main
@@ -46,8 +47,8 @@ def test_a_correction_may_quote_the_failed_script_first(make_agent):
 
 
 def test_it_runs_out_of_attempts(make_agent, model):
-    solution = make_agent(fenced("def add(:"), fenced("while True: pass"), fenced(WRONG), "unused").solve(
-        "add", TESTS, max_iterations=3, timeout=0.5
+    solution = make_agent(fenced("def add(:"), fenced("import time; time.sleep(60)"), fenced(WRONG), "unused").solve(
+        "add", TESTS, max_iterations=3, timeout=SHORT_LIMIT
     )
     assert (solution.success, solution.code, len(model.requests)) == (False, WRONG, 3)
     assert [attempt.result.status for attempt in solution.attempts] == ["rejected", "timeout", "error"]

@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from support.waiting import SHORT_LIMIT
 
 from codemode import ExecutionResult, InputError, Status
 
@@ -26,7 +27,8 @@ left_open = open("unflushed", "w"); left_open.write("kept")
 
 
 def test_files_come_back_from_a_run_that_failed(client):
-    result = client.run("with open('partial', 'w') as file: file.write('so far')\nwhile True: pass", timeout=0.3)
+    code = "import time\nwith open('partial', 'w') as file: file.write('so far')\ntime.sleep(60)"
+    result = client.run(code, timeout=SHORT_LIMIT)
     assert (result.status, result.files) == ("timeout", {"partial": b"so far"})
 
 

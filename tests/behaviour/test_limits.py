@@ -3,6 +3,7 @@
 import threading
 
 import pytest
+from support.waiting import SHORT_LIMIT
 
 MIB = 1 << 20
 
@@ -19,19 +20,19 @@ MIB = 1 << 20
     ],
 )
 def test_a_timeout_keeps_the_output(client, stall):
-    result = client.run(f"import time; print('stage 1')\n{stall}", timeout=0.3)
+    result = client.run(f"import time; print('stage 1')\n{stall}", timeout=SHORT_LIMIT)
     assert (result.status, result.stdout) == ("timeout", "stage 1\n")
-    assert "0.3 s" in result.text
+    assert f"{SHORT_LIMIT} s" in result.text
 
 
 def test_a_timeout_names_the_line_that_was_running(client):
-    assert client.run("import time\n\ntime.sleep(60)", timeout=0.3).error.line == 3
+    assert client.run("import time\n\ntime.sleep(60)", timeout=SHORT_LIMIT).error.line == 3
 
 
 def test_a_call_that_outlasts_the_run_has_an_unknown_outcome(client, registry):
     release = threading.Event()
     registry.register_tool("slow", lambda: release.wait(60))
-    result = client.run("tools.slow()", timeout=0.5)
+    result = client.run("tools.slow()", timeout=SHORT_LIMIT)
     release.set()
     assert (result.status, result.tool_calls[0].status) == ("timeout", "unknown")
     assert "may have taken effect" in result.text

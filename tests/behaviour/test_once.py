@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pytest
+from support.waiting import SHORT_LIMIT
 
 from codemode import CodemodeError, ComponentRegistry, ContinuationError, current_call
 
@@ -133,7 +134,7 @@ async def ship():
             pass
 await asyncio.gather(ship(), tools.pay('ann'))
 """
-    paused = client.run(code, timeout=1.5)
+    paused = client.run(code, timeout=2 * SHORT_LIMIT)  # With room for the import.
     release.set()
     done = client.resume(**approval_of(paused))
     assert (done.status, paid, len(ids)) == ("ok", ["ann"], 1)

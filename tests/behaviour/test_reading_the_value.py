@@ -1,6 +1,7 @@
 """`result` may be a script's own variable. Reading the value neither fails nor hangs a script that succeeded."""
 
 import pytest
+from support.waiting import SHORT_LIMIT
 
 DATABASE = "import sqlite3\ndatabase = sqlite3.connect(':memory:')\nresult = database.execute('values (1), (2)')\n"
 
@@ -22,7 +23,7 @@ DATABASE = "import sqlite3\ndatabase = sqlite3.connect(':memory:')\nresult = dat
     ],
 )
 def test_a_result_that_cannot_be_read_leaves_the_run_ok(client, code):
-    result = client.run(f"print('done')\n{code}", timeout=1 if "spin" in code or "queue" in code else None)
+    result = client.run(f"print('done')\n{code}", timeout=SHORT_LIMIT if "spin" in code or "queue" in code else None)
     assert (result.status, result.has_value, result.stdout) == ("ok", False, "done\n"), result.text
 
 

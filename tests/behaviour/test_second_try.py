@@ -12,6 +12,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pydantic import AfterValidator, Field, SecretStr
+from support.waiting import SHORT_LIMIT
 
 from codemode import ComponentRegistry, current_call, tool
 from codemode.errors import OutcomeUnknownError, PauseWithdrawnError
@@ -73,9 +74,9 @@ def test_no_line_is_offered_where_nothing_took_effect(client, sent, script):
     assert "__continue__" not in failed.text
 
 
-@pytest.mark.parametrize("ending", ["while True: pass", "import os; os._exit(3)", "raise SystemExit(2)"])
+@pytest.mark.parametrize("ending", ["import time; time.sleep(60)", "import os; os._exit(3)", "raise SystemExit(2)"])
 def test_any_kind_of_failure_offers_the_line(client, sent, ending):
-    failed = client.run(f"tools.send('a')\n{ending}", timeout=1)
+    failed = client.run(f"tools.send('a')\n{ending}", timeout=SHORT_LIMIT)
     assert client.run(line(failed) + "tools.send('a')").success
     assert sent == ["a"]
 

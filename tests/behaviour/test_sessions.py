@@ -2,6 +2,7 @@ import asyncio
 import threading
 
 import pytest
+from support.waiting import SHORT_LIMIT
 
 import codemode
 from codemode import CodemodeError, SessionClosedError
@@ -53,7 +54,7 @@ def test_a_failed_step_leaves_the_state_intact(session, registry, code, status):
 
 @pytest.mark.parametrize("code", ["import os; os._exit(0)", "import os; os.abort()", "sum(range(10**12))"])
 def test_a_lost_session_says_so_and_never_carries_on_empty(session, code):
-    result = session.run(code, timeout=0.3)
+    result = session.run(code, timeout=SHORT_LIMIT)
     assert result.session_lost
     assert session.lost
     assert "The session is lost" in result.text
@@ -135,14 +136,13 @@ def test_cancelling_the_first_step_keeps_the_state_too(client):
 
 def test_threads_of_an_interrupted_step_call_no_tool_during_the_next(session, registry):
     registry.register_tool("send", lambda: "sent")
+    session.run("import threading; from concurrent.futures import ThreadPoolExecutor")
     code = """
-from concurrent.futures import ThreadPoolExecutor
-import threading
 pool, go = ThreadPoolExecutor(1), threading.Event()
 job = pool.submit(lambda: go.wait() and tools.send())
 job.result()
 """
-    assert session.run(code, timeout=0.3).status == "timeout"
+    assert session.run(code, timeout=SHORT_LIMIT).status == "timeout"
     result = session.run("go.set(); str(job.exception()), pool.submit(tools.send).result()")
     assert result.value == ("the step that started this thread or task was interrupted", "sent")
 

@@ -6,7 +6,7 @@ import threading
 import time
 
 import pytest
-from support.waiting import wait_until
+from support.waiting import SHORT_LIMIT, wait_until
 
 from codemode import ContinuationError, InputError, Limits, current_context
 
@@ -141,8 +141,8 @@ def test_a_tool_that_hangs_is_bounded_for_its_tenant_alone(connect, registry):
     registry.register_tool("hang", lambda wait: calls.append(wait) or not wait or release.wait(60))
     client = connect(max_overdue_calls=2)
     stuck, other = client.with_options(tenant="stuck"), client.with_options(tenant="other")
-    assert stuck.run("tools.hang(True)", timeout=1).status == "timeout"
-    assert asyncio.run(stuck.run_async("tools.hang(True)", timeout=1)).status == "timeout"
+    assert stuck.run("tools.hang(True)", timeout=SHORT_LIMIT).status == "timeout"
+    assert asyncio.run(stuck.run_async("tools.hang(True)", timeout=SHORT_LIMIT)).status == "timeout"
     assert "max_overdue_calls" in stuck.run("tools.hang(True)").text
     assert other.run("tools.hang(False)").success
     assert calls == [True, True, False]
@@ -161,5 +161,5 @@ def test_an_async_tool_is_cancelled_when_its_run_times_out(client, registry):
             raise
 
     registry.register(sleep)
-    assert client.run("tools.sleep()", timeout=1).tool_calls[0].status == "unknown"
+    assert client.run("tools.sleep()", timeout=SHORT_LIMIT).tool_calls[0].status == "unknown"
     assert cancelled.wait(30)

@@ -18,6 +18,7 @@ from codemode import CodemodeError, SandboxUnavailableError
 
 @pytest.fixture
 def work_dir():
+    """Name it before `connect`, so that the executor has stopped when it is removed."""
     with tempfile.TemporaryDirectory() as directory:  # Short enough for a socket's path.
         yield Path(directory)
 
@@ -152,7 +153,7 @@ def test_closing_ends_the_runs_under_way(connect, registry):
             run.result(20)
 
 
-def test_runs_go_on_after_a_spare_could_not_be_made(connect, work_dir):
+def test_runs_go_on_after_a_spare_could_not_be_made(work_dir, connect):
     client = connect(work_dir=work_dir, warm_workers=1)
     used = Path(client.run("import os; os.getcwd()").value)
     workers = used.parent

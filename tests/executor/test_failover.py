@@ -9,6 +9,7 @@ import pytest
 from support.frames import assert_same, pandas_frame
 from support.processes import load_of
 from support.server import Sidecar
+from support.waiting import SHORT_LIMIT
 
 SCRIPT = """
 import uuid
@@ -129,7 +130,7 @@ def test_an_executor_that_falls_silent_is_given_up(connect, registry, sidecar):
         sidecar.process.send_signal(signal.SIGSTOP)
         os.waitpid(sidecar.process.pid, os.WUNTRACED)
 
-    result = connect(**sidecar.client_settings, executor_timeout=0.5, retry_enabled=False).run("tools.freeze()")
+    result = connect(**sidecar.client_settings, executor_timeout=SHORT_LIMIT, retry_enabled=False).run("tools.freeze()")
     sidecar.kill()
     assert result.error.type == "ExecutorLost"
     assert "executor_timeout" in result.text

@@ -173,7 +173,7 @@ GREENLETS = """
     runs = [gevent.spawn(client.execute, "tools.meet()") for _ in range(5)]
     print(*[run.get() for run in runs], client.execute("all(tools.meet.map([{}] * 5))"))
     with client.session() as session:
-        print(session.run("x = 1; tools.hang()", timeout=0.3).status, session.run("x").value)
+        print(session.run("x = 1; tools.hang()", timeout=2).status, session.run("x").value)
     with gevent.Timeout(0.1, False):
         client.run("while True: pass")
     @client.registry.register

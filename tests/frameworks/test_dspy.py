@@ -9,6 +9,7 @@ from dspy.primitives.code_interpreter import CodeExecutionError, CodeInterpreter
 from dspy.utils import DummyLM
 from dspy.utils.callback import BaseCallback
 from support.tasks import readings
+from support.waiting import SHORT_LIMIT
 
 from codemode.integrations.dspy import CodemodeInterpreter, interpreter_factory
 
@@ -145,14 +146,14 @@ def test_two_interpreters_on_one_client_see_nothing_of_each_other(client, interp
 
 
 def test_each_failure_has_the_type_that_dspy_expects(client):
-    interpreter = CodemodeInterpreter(client, timeout=0.3, tools={"readings": readings})
+    interpreter = CodemodeInterpreter(client, timeout=SHORT_LIMIT, tools={"readings": readings})
     with pytest.raises(SyntaxError, match="line 2"):
         interpreter.execute("result = 1\n(")
     with pytest.raises(CodeExecutionError, match="readings raised KeyError") as failure:
         interpreter.execute("kept = 1\nreadings('cellar')")
     assert "<repl>" not in str(failure.value)
     with pytest.raises(CodeExecutionError, match="TimeoutError"):
-        interpreter.execute("while True: pass")
+        interpreter.execute("import time; time.sleep(60)")
     assert interpreter.execute("kept") == 1
     for code, variables, message in [
         ("x", {"x": object()}, "can't cross"),

@@ -13,6 +13,7 @@ from agents.testing import ScriptedModel, assistant_message, function_call
 from dspy.utils import DummyLM
 from fastmcp.experimental.transforms.code_mode import CodeMode
 from pydantic_ai.models.function import FunctionModel
+from support.waiting import SHORT_LIMIT
 
 from codemode import InputError, Limits, current_context
 from codemode.integrations.dspy import interpreter_factory
@@ -83,7 +84,7 @@ def test_a_view_brings_its_tenant_context_and_files(connect, registry, send):
 
 @everywhere
 def test_a_views_limits_bind(client, bank, send):
-    view = client.with_options(tenant="acme", limits=Limits(max_timeout=1, max_tool_calls=2))
+    view = client.with_options(tenant="acme", limits=Limits(max_timeout=SHORT_LIMIT, max_tool_calls=2))
     assert "max_tool_calls" in send(view, "for text in 'abc': tools.note(text)")
     assert bank == ["a", "b"]
     assert "TimeoutError" in send(view, "import time\ntime.sleep(25)", timeout=1000)

@@ -12,6 +12,7 @@ from crewai.tools import BaseTool, tool
 from crewai.tools.structured_tool import CrewStructuredTool
 from pydantic import BaseModel, Field, field_validator
 from support.scripted_model import ScriptedModel, last_text, tool_call
+from support.waiting import SHORT_LIMIT
 
 from codemode import InputError, current_context
 
@@ -71,11 +72,11 @@ def test_a_failed_script_is_not_retried_and_the_model_learns_what_happened(clien
 
 def test_the_tool_is_sync_and_async_with_a_filter_and_a_time_limit(client, registry):
     registry.register_tool("hidden", lambda: 1)
-    ours = client.as_crewai_tool([], name="python", timeout=0.5)
+    ours = client.as_crewai_tool([], name="python", timeout=SHORT_LIMIT)
     assert isinstance(ours, BaseTool) and ours.name == "python" and "hidden" not in ours.description
     assert ours.run(code="print(6 * 7)") == asyncio.run(ours.arun(code="print(6 * 7)")) == "42"
     assert "no tool 'hidden'" in ours.run(code="tools['hidden']()")
-    assert "0.5" in ours.run(code="while True: pass")
+    assert f"limit of {SHORT_LIMIT} s" in ours.run(code="import time; time.sleep(60)")
 
 
 def test_requests_that_share_the_tool_share_neither_context_nor_variables(client, registry):

@@ -9,7 +9,7 @@ import mcp
 import pytest
 from support.mcp_client import PLAIN_SERVER, ledger, text
 from support.mcp_sdk_server import serving
-from support.waiting import wait_until
+from support.waiting import SHORT_LIMIT, wait_until
 
 from codemode import ConfigError
 
@@ -120,7 +120,7 @@ def test_the_server_is_told_of_a_call_that_nobody_waits_for(add, client):
     add()
     abandon(client, "tools['plain.sleep'](seconds=60)", lambda: "sleep" in ledger())
     wait_until(lambda: ledger().count("cancelled") == 1)
-    add("hasty", call_timeout=0.05)
+    add("hasty", call_timeout=SHORT_LIMIT)
     client.run("tools['hasty.sleep'](seconds=60)")
     wait_until(lambda: ledger().count("cancelled") == 2)
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import sqlalchemy as sa
 from support.processes import is_alive, sidecar_pid
-from support.waiting import wait_until
+from support.waiting import SHORT_LIMIT, wait_until
 
 from codemode import (
     ConfigError,
@@ -113,7 +113,7 @@ def test_a_step_that_raises_or_is_rejected_keeps_what_it_did(here, id):
 def test_a_step_that_is_cut_off_is_undone_and_its_calls_are_listed(here, id, ledger, code, status):
     session = here.session(id=id)
     session.run("x = 1")
-    result = session.run(f"x = 2; tools.write(7)\n{code}", timeout=1.5 if status == "timeout" else 30)
+    result = session.run(f"x = 2; tools.write(7)\n{code}", timeout=SHORT_LIMIT if status == "timeout" else 30)
     assert (result.status, result.session_lost, session.lost) == (status, False, False)
     assert "state before" in result.text and "write(n=7): ok" in result.text
     assert (session.run("x").text, ledger) == ("1", [7])
