@@ -273,8 +273,8 @@ def test_an_approver_decides_in_place_off_the_runs_clock(connect, effects):
 
 
 def test_a_scripts_own_timeout_does_not_run_while_an_approver_decides(connect, effects):
-    client = connect(approver=lambda call: time.sleep(1) or True)
-    assert client.run("import asyncio; await asyncio.wait_for(tools.pay('ann'), 0.5)").value == "paid"
+    client = connect(approver=lambda call: time.sleep(2) or True)
+    assert client.run("import asyncio; await asyncio.wait_for(tools.pay('ann'), 1.5)").value == "paid"
 
 
 def test_an_approval_that_comes_after_the_script_has_gone_runs_nothing(connect, registry, effects):
