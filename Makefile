@@ -12,6 +12,8 @@ FRAMEWORK_NEEDS := $(FRAMEWORKS:%=--extra %) --group frameworks
 export UV_SYSTEM_CERTS := 1
 # Tests start thousands of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
+# A confined script can't cache bytecode. Some packages ship files that don't compile, which harms nothing.
+compile_packages_of = $(1)/bin/python -m compileall -qq -j0 -x /tests/ $(1)/lib/python3*/site-packages || true
 
 .PHONY: demo test test-docs installs test-postgres lint proto e2e released frameworks newest conformance bench load soak pins
 
@@ -60,8 +62,9 @@ frameworks: .venv-frameworks/.ready
 newest: | $(UV)
 	rm -rf build/newest
 	micromamba create -qy -p $(CURDIR)/build/newest -c conda-forge python
-	$(UV) pip install -q -p build/newest/bin/python --only-binary :all: --no-binary codemode --compile-bytecode \
+	$(UV) pip install -q -p build/newest/bin/python --only-binary :all: --no-binary codemode \
 		-e ".[data]" $(FOR_BEHAVIOUR_TESTS)
+	$(call compile_packages_of,build/newest)
 	build/newest/bin/python -V
 	build/newest/bin/python examples/demo.py
 	build/newest/bin/python -m pytest -q -n 2 --dist loadfile tests/behaviour
@@ -102,7 +105,8 @@ $(UV):
 	touch $@
 
 .venv/.dev: .venv/.core constraints.txt
-	$(UV) pip install -q -p .venv --compile-bytecode -c constraints.txt -e ".[dev]"
+	$(UV) pip install -q -p .venv -c constraints.txt -e ".[dev]"
+	$(call compile_packages_of,.venv)
 	touch $@
 
 .venv-frameworks/.ready: pyproject.toml tests/frameworks/constraints.txt | $(UV)

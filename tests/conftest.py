@@ -4,6 +4,7 @@ tests/behaviour uses only `connect` and `client`, so it runs against any executo
 one that a codemode.yaml names under `--executor-config`.
 """
 
+import gc
 import os
 
 import pytest
@@ -14,6 +15,17 @@ from codemode import ClientConfig, Codemode, ComponentRegistry
 def pytest_addoption(parser):
     parser.addoption("--fuzz-rounds", type=int, default=100, help="damaged copies of each frame in tests/wire")
     parser.addoption("--executor-config", help="a codemode.yaml that names the executor for tests/behaviour")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The frameworks' modules hold half a million objects. A search of them for garbage would stall a test."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)

@@ -12,7 +12,7 @@ NEWER_FRAMEWORKS = ["dspy", "fastmcp", "openai_agents", "pydantic_ai", "smolagen
 
 @pytest.fixture(scope="module")
 def with_mcp_2(install):
-    programs, report = install("--editable", ".[mcp,openapi]", "mcp>=2", "pytest", "pytest-timeout")
+    programs, report = install("--editable", ".[mcp,openapi]", "mcp>=2", "pytest", "pytest-timeout", "pytest-xdist")
     assert " + mcp==2." in report
     return programs
 
