@@ -11,5 +11,6 @@ mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1
 debootstrap --variant=minbase --include=python3,python3-venv,python3-pip,libseccomp2,ca-certificates \
     bookworm "$root" $mirror > /dev/null
 # Without an overlay file system, every step of a build compares every file.
-rm -rf "$root"/usr/share/{doc,info,locale,man}/* "$root"/var/cache/apt/archives/*.deb "$root"/var/lib/apt/lists/*_*
+rm -rf "$root"/usr/share/{bash-completion,doc,info,lintian,locale,man,zoneinfo/right}/* "$root"/usr/lib/*/gconv/* \
+    "$root"/var/cache/apt/archives/*.deb "$root"/var/lib/apt/lists/*_*
 tar -C "$root" -c . | docker import --change 'ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin' - "$image"

@@ -112,7 +112,7 @@ def wheels(user, base_image):
     return HOME / "deploy" / "wheels"
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def deployed(user, image):
     """A running executor as `init` sets it up. Tests leave it as they found it."""
     project = Project(user, image=image)
