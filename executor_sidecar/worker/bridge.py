@@ -101,8 +101,11 @@ class Bridge:
         with self._starting:
             if self._job is None:
                 raise ToolError("tools can be called only while a run is under way")
-            if self._interrupted_steps and repeatable.current_strand().step in self._interrupted_steps:
+            strand = repeatable.current_strand()
+            if strand.step in self._interrupted_steps:
                 raise ToolError("the step that started this thread or task was interrupted")
+            if strand.owners and any(life.terminated for life in strand.owners):
+                raise ToolError("the process that started this thread or task was terminated")
             if len(payloads) > self._calls_left:
                 raise ToolError(f"a run may make {self._job.max_tool_calls:,} tool calls (max_tool_calls)")
             self._calls_left -= len(payloads)

@@ -26,15 +26,18 @@ from typing import Any
 
 from msgspec import msgpack
 
+from executor_sidecar.worker.termination import Life, exposed_lives
+
 _MAX_READINGS_A_PLACE = 10_000  # A busy wait would otherwise fill the journal.
 _MAX_READINGS = 500_000
 _POOLS = ("concurrent.futures.thread", f"{__package__}.bridge", f"{__package__}.processes.executor")
 
 
 class _Strand:
-    def __init__(self, key: bytes, step: int = 0) -> None:
+    def __init__(self, key: bytes, step: int = 0, owners: frozenset[Life] = frozenset()) -> None:
         self.key = key
         self.step = step  # The step of a session that started it.
+        self.owners = owners  # The stand-in processes that it would end with.
         self._draws = count()
         self._children = count()
 
@@ -44,7 +47,8 @@ class _Strand:
         return hashlib.shake_256(b"%b draw %d" % (self.key, next(self._draws))).digest(size)
 
     def branch(self) -> "_Strand":
-        return _Strand(hashlib.shake_256(b"%b branch %d" % (self.key, next(self._children))).digest(32), self.step)
+        key = hashlib.shake_256(b"%b branch %d" % (self.key, next(self._children))).digest(32)
+        return _Strand(key, self.step, self.owners | exposed_lives())
 
 
 _strand: ContextVar[_Strand] = ContextVar("strand")

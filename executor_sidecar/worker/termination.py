@@ -25,7 +25,7 @@ class Life:
     def __init__(self) -> None:
         self._deciding = threading.RLock()
         self._thread_id = 0
-        self._exposed = self._terminated = False
+        self.exposed = self.terminated = False
 
     def run(self, function: Callable[[], _T]) -> _T:
         """Terminated may come out of this call, but never strikes after it."""
@@ -34,17 +34,17 @@ class Life:
 
     def terminate(self) -> None:
         """The thread stops at its next line of unshielded Python."""
-        if self._terminated:
+        if self.terminated:
             return
         with self._deciding:
-            strikes, self._terminated = self._exposed and not self._terminated, True
+            strikes, self.terminated = self.exposed and not self.terminated, True
             if strikes:
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(
                     ctypes.c_ulong(self._thread_id), ctypes.py_object(Terminated)
                 )
 
     def call(self, function: Callable[[], _T], *, exposed: bool) -> _T:
-        if exposed == self._exposed:
+        if exposed == self.exposed:
             return function()
         try:
             self._expose(exposed)
@@ -53,12 +53,12 @@ class Life:
             self._expose(not exposed)
 
     def stop_if_terminated(self) -> None:
-        if self._terminated:
+        if self.terminated:
             raise Terminated
 
     def _expose(self, exposed: bool) -> None:
         with self._deciding:
-            self._exposed = exposed
+            self.exposed = exposed
         self.stop_if_terminated()  # An exception that is on its way strikes as this call begins, at the latest.
 
 
@@ -79,6 +79,11 @@ def shielded(function: Callable[_P, _T]) -> Callable[_P, _T]:
         return life.call(lambda: function(*args, **kwargs), exposed=False)
 
     return shield
+
+
+def exposed_lives() -> frozenset[Life]:
+    """The life whose own code is running in this thread, if there is one."""
+    return frozenset([life] if (life := _current.life) and life.exposed else [])
 
 
 def stop_if_terminated() -> None:

@@ -12,6 +12,14 @@ def spin(end):
     while True: pass
 def produce(queue):
     for n in range(9): queue.put(n)
+def take(lock):
+    with lock: pass
+def replace_a_waiter(target, shared):
+    (first := mp.Process(target=target, args=(shared,))).start()
+    time.sleep(0.2), first.terminate(), first.join()
+    (second := mp.Process(target=target, args=(shared,), daemon=True)).start()
+    time.sleep(0.2)
+    return second
 """
 
 PROGRAMS = {
@@ -43,6 +51,16 @@ except EOFError: print("closed")
 while queue.empty(): time.sleep(0.01)
 time.sleep(0.2), child.terminate(), child.join()
 print(queue.get(), time.sleep(0.2), queue.empty())
+""",
+    "ahead of another that waits for a lock": """
+(lock := mp.Lock()).acquire()
+second = replace_a_waiter(take, lock)
+print(lock.release(), second.join(20), second.exitcode)
+""",
+    "ahead of another that waits for room in a queue": """
+(queue := mp.Queue(1)).put("first")
+replace_a_waiter(produce, queue)
+print(queue.get(), queue.get(timeout=20))
 """,
 }
 
@@ -96,3 +114,38 @@ began.wait(), child.terminate()
 ended.wait(20)
 """
     assert (client.run(code).value, refunds) == (True, [])
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "threading.Thread(target=refund).start()",
+        "ThreadPoolExecutor().submit(refund)",
+        "threading.Thread(target=lambda: ThreadPoolExecutor().submit(refund)).start()",
+    ],
+)
+@pytest.mark.parametrize(
+    "owner", ["child = mp.Process(target=work); child.start()", "child = mp.Pool(1); child.apply_async(work)"]
+)
+def test_nor_do_the_threads_that_it_started(client, registry, owner, start):
+    refunds = []
+    registry.register_tool("refund", lambda by: refunds.append(by))
+    code = f"""
+import multiprocessing as mp, queue, threading, time
+from concurrent.futures import ThreadPoolExecutor
+began, terminated, errors = threading.Event(), threading.Event(), queue.Queue()
+def refund():
+    terminated.wait()
+    try: errors.put(tools.refund('by the child'))
+    except ToolError as error: errors.put(str(error))
+def work():
+    {start}
+    began.set()
+    while True: time.sleep(0.01)
+{owner}
+began.wait(), child.terminate(), terminated.set()
+ThreadPoolExecutor().submit(tools.refund.run, 'by the parent').result()
+errors.get()
+"""
+    assert client.run(code).value == "the process that started this thread or task was terminated"
+    assert refunds == ["by the parent"]

@@ -8,7 +8,7 @@ from typing import Any
 
 from executor_sidecar.worker.processes import threads
 from executor_sidecar.worker.processes.copying import Shared, copied
-from executor_sidecar.worker.termination import shielded, stop_if_terminated
+from executor_sidecar.worker.termination import Terminated, shielded, stop_if_terminated
 
 _RECURSIVE_MUTEX = 0
 
@@ -48,7 +48,7 @@ class SemLock:
             self._held -= 1
             if self.kind != _RECURSIVE_MUTEX or not self._held:
                 self._value += 1
-                self._changed.notify()
+                self._changed.notify_all()  # The first in line may have been terminated.
 
     def __enter__(self) -> bool:
         return self.acquire()
@@ -80,17 +80,26 @@ class Queue(queue.Queue[Any], Shared):
         super().put(copied(obj), block, timeout)
 
     def _put(self, item: Any) -> None:
-        stop_if_terminated()
+        _yield_turn_if_terminated(self.not_full)
         super()._put(item)
 
     def _get(self) -> Any:
-        stop_if_terminated()
+        _yield_turn_if_terminated(self.not_empty)
         return super()._get()
 
     def close(self) -> None:
         """There is no pipe to close."""
 
     join_thread = cancel_join_thread = close
+
+
+def _yield_turn_if_terminated(line: threading.Condition) -> None:
+    """A queue wakes only one waiter, so one that was terminated must wake the next."""
+    try:
+        stop_if_terminated()
+    except Terminated:
+        line.notify()
+        raise
 
 
 def patch_context(context: Any) -> None:
