@@ -6,7 +6,6 @@ and every thread sleeps or waits for another. So threads, tasks and their timers
 
 import select
 import selectors
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from types import FrameType
 from typing import Any, TypeVar
 
 from executor_sidecar.worker import loop_clock, stalls
+from executor_sidecar.worker.termination import shielded
 
 _T = TypeVar("_T")
 _LOOK_SECONDS = 0.0005
@@ -65,15 +65,16 @@ class Hurry:
         finally:
             del self._sleepers[me]
 
+    @shielded
     def _is_next(self, due: float) -> bool:
         sleepers = self._sleepers.copy()
         if self._awaits_reply() or any(other < due or is_woken() for other, is_woken in sleepers.values()):
             return False
-        frames = sys._current_frames()
-        if stalls.one_is_about_to_start(frames):
-            return False
-        others = (frame for thread, frame in frames.items() if thread not in sleepers)
-        return all(stalls.reads_the_link(frame) or _is_blocked(frame, frames) for frame in others)
+        with stalls.thread_frames() as frames:
+            if stalls.one_is_about_to_start(frames):
+                return False
+            others = (frame for thread, frame in frames.items() if thread not in sleepers)
+            return all(stalls.reads_the_link(frame) or _is_blocked(frame, frames) for frame in others)
 
 
 def _is_blocked(frame: FrameType, frames: dict[int, FrameType]) -> bool:

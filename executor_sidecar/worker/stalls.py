@@ -3,8 +3,11 @@
 The host asks before it pauses for approvals or declares a replay diverged. In doubt the answer is no.
 """
 
+import gc
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 
 # Where a thread may be blocked, and the local variable that holds its timeout.
@@ -16,12 +19,29 @@ _WAITS = {
     ("selectors", "select"): "timeout",
     ("concurrent.futures.thread", "_worker"): None,
 }
+_looking = threading.RLock()
+
+
+@contextmanager
+def thread_frames() -> Iterator[dict[int, FrameType]]:
+    """Every thread's frame, with the garbage collector off.
+
+    CPython 3.11 may collect while it reads a frame. A finaliser then lets that frame's thread go on and free it.
+    """
+    with _looking:
+        was_collecting = gc.isenabled()
+        try:
+            gc.disable()
+            yield sys._current_frames()
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
 def others_wait_forever() -> bool:
-    this_thread, frames = threading.get_ident(), sys._current_frames()
-    others = (frame for thread, frame in frames.items() if thread != this_thread)
-    return all(map(waits_forever, others)) and not one_is_about_to_start(frames)
+    with thread_frames() as frames:
+        others = (frame for thread, frame in frames.items() if thread != threading.get_ident())
+        return all(map(waits_forever, others)) and not one_is_about_to_start(frames)
 
 
 def one_is_about_to_start(frames: dict[int, FrameType]) -> bool:

@@ -17,7 +17,7 @@ from concurrent.futures import Executor, Future
 from contextlib import suppress
 from typing import Any
 
-from executor_sidecar.worker import repeatable
+from executor_sidecar.worker import repeatable, stalls
 from executor_sidecar.worker.processes import threads
 from executor_sidecar.worker.processes.copying import copied
 from executor_sidecar.worker.termination import Life, shielded
@@ -193,10 +193,11 @@ class ProcessPoolExecutor(Executor):
 
 def _may_be_waiting(thread: threading.Thread) -> bool:
     """On a busy machine a thread that only computes may get no core for a while. Its code tells it apart."""
-    frame = sys._current_frames().get(thread.ident or 0)
-    return frame is not None and (
-        frame.f_globals.get("__name__", "").startswith(_WAITING_MODULES) or not _WAITS.isdisjoint(frame.f_code.co_names)
-    )
+    with stalls.thread_frames() as frames:
+        if (frame := frames.get(thread.ident or 0)) is None:
+            return False
+        module, names = frame.f_globals.get("__name__", ""), frame.f_code.co_names
+    return module.startswith(_WAITING_MODULES) or not _WAITS.isdisjoint(names)
 
 
 class InterpreterPoolExecutor(ProcessPoolExecutor):
