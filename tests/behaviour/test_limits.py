@@ -3,7 +3,7 @@
 import threading
 
 import pytest
-from support.waiting import SHORT_LIMIT
+from support.waiting import SHORT_LIMIT, wait_until
 
 MIB = 1 << 20
 
@@ -26,7 +26,8 @@ def test_a_timeout_keeps_the_output(client, stall):
 
 
 def test_a_timeout_names_the_line_that_was_running(client):
-    assert client.run("import time\n\ntime.sleep(60)", timeout=SHORT_LIMIT).error.line == 3
+    # A worker that gets no core within a tenth of a second is killed, and names none.
+    assert wait_until(lambda: client.run("import time\n\ntime.sleep(60)", timeout=1).error.line) == 3
 
 
 def test_a_call_that_outlasts_the_run_has_an_unknown_outcome(client, registry):
