@@ -75,13 +75,13 @@ tools.pay('ann')
 @pytest.mark.parametrize(
     "finished",
     [
-        "[job.result() for job in as_completed(map(lambda n: pool.submit(tools.slow.run, n, n / 5), [3, 1, 2]))]",
-        "[await call for call in asyncio.as_completed([tools.slow(n, n / 5) for n in (3, 1, 2)])]",
+        "[job.result() for job in as_completed(map(lambda n: pool.submit(tools.slow.run, n, n * 0.8), [3, 1, 2]))]",
+        "[await call for call in asyncio.as_completed([tools.slow(n, n * 0.8) for n in (3, 1, 2)])]",
     ],
 )
 def test_calls_finish_in_the_same_order(client, effects, finished):
     paused = client.run(f"{PRELUDE}pool = ThreadPoolExecutor(3)\ntools.pay({finished})")
-    assert approve(client, paused).value == f"paid {paused.pending[0].arguments['to']}"
+    assert approve(client, paused).value == "paid [1, 2, 3]"
 
 
 def test_threads_that_finish_together_are_yielded_in_the_same_order(client, effects):
